@@ -1,0 +1,1 @@
+"""Readers, graph building and synthetic subjects."""

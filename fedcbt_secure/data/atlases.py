@@ -1,0 +1,104 @@
+"""The atlases that FreeSurfer ships: their regions, in FreeSurfer's order, and each region's lobe."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from .names import name_key, natural_order
+
+LOBES = {
+    "F": "frontal",
+    "I": "insula",
+    "C": "cingulate",
+    "T": "temporal",
+    "P": "parietal",
+    "O": "occipital",
+}
+
+_DESIKAN = """
+    bankssts:T caudalanteriorcingulate:C caudalmiddlefrontal:F cuneus:O entorhinal:T fusiform:T
+    inferiorparietal:P inferiortemporal:T isthmuscingulate:C lateraloccipital:O lateralorbitofrontal:F
+    lingual:O medialorbitofrontal:F middletemporal:T parahippocampal:T paracentral:F parsopercularis:F
+    parsorbitalis:F parstriangularis:F pericalcarine:O postcentral:P posteriorcingulate:C precentral:F
+    precuneus:P rostralanteriorcingulate:C rostralmiddlefrontal:F superiorfrontal:F superiorparietal:P
+    superiortemporal:T supramarginal:P frontalpole:F temporalpole:T transversetemporal:T insula:I
+"""
+# A sulcus on the border of two lobes is drawn with one of them. Lobes only order the figures.
+_DESTRIEUX = """
+    G_and_S_frontomargin:F G_and_S_occipital_inf:O G_and_S_paracentral:F G_and_S_subcentral:F
+    G_and_S_transv_frontopol:F G_and_S_cingul-Ant:C G_and_S_cingul-Mid-Ant:C G_and_S_cingul-Mid-Post:C
+    G_cingul-Post-dorsal:C G_cingul-Post-ventral:C G_cuneus:O G_front_inf-Opercular:F
+    G_front_inf-Orbital:F G_front_inf-Triangul:F G_front_middle:F G_front_sup:F
+    G_Ins_lg_and_S_cent_ins:I G_insular_short:I G_occipital_middle:O G_occipital_sup:O
+    G_oc-temp_lat-fusifor:T G_oc-temp_med-Lingual:O G_oc-temp_med-Parahip:T G_orbital:F
+    G_pariet_inf-Angular:P G_pariet_inf-Supramar:P G_parietal_sup:P G_postcentral:P G_precentral:F
+    G_precuneus:P G_rectus:F G_subcallosal:C G_temp_sup-G_T_transv:T G_temp_sup-Lateral:T
+    G_temp_sup-Plan_polar:T G_temp_sup-Plan_tempo:T G_temporal_inf:T G_temporal_middle:T
+    Lat_Fis-ant-Horizont:F Lat_Fis-ant-Vertical:F Lat_Fis-post:I Pole_occipital:O Pole_temporal:T
+    S_calcarine:O S_central:F S_cingul-Marginalis:C S_circular_insula_ant:I S_circular_insula_inf:I
+    S_circular_insula_sup:I S_collat_transv_ant:T S_collat_transv_post:O S_front_inf:F S_front_middle:F
+    S_front_sup:F S_interm_prim-Jensen:P S_intrapariet_and_P_trans:P S_oc_middle_and_Lunatus:O
+    S_oc_sup_and_transversal:O S_occipital_ant:O S_oc-temp_lat:T S_oc-temp_med_and_Lingual:T
+    S_orbital_lateral:F S_orbital_med-olfact:F S_orbital-H_Shaped:F S_parieto_occipital:P
+    S_pericallosal:C S_postcentral:P S_precentral-inf-part:F S_precentral-sup-part:F S_suborbital:F
+    S_subparietal:P S_temporal_inf:T S_temporal_sup:T S_temporal_transverse:T
+"""
+
+
+def _parse(entries: str) -> dict[str, str]:
+    return {entry[:-2]: LOBES[entry[-1]] for entry in entries.split()}
+
+
+_LOBE_BY_NAME = _parse(_DESIKAN) | _parse(_DESTRIEUX)
+_NAME_BY_KEY = {name_key(name): name for name in _LOBE_BY_NAME}
+_RANK = {name: rank for rank, name in enumerate(_LOBE_BY_NAME)}
+
+ATLASES = {
+    "desikan": tuple(_parse(_DESIKAN)),
+    "dkt": tuple(name for name in _parse(_DESIKAN) if name not in ("bankssts", "frontalpole", "temporalpole")),
+    "destrieux": tuple(_parse(_DESTRIEUX)),
+}
+
+
+def known_region(name: str) -> str | None:
+    """FreeSurfer's spelling of a region of a known atlas."""
+    return _NAME_BY_KEY.get(name_key(name))
+
+
+def split_hemisphere(region: str) -> tuple[str, str]:
+    """('lh', 'cuneus') from 'lh_cuneus'; ('', 'cuneus') from 'cuneus'."""
+    found = re.fullmatch(r"(?:ctx[-_])?(?:(lh|l|left)|(rh|r|right))[-_. ](.+)", region, re.IGNORECASE)
+    return ("lh" if found[1] else "rh", found[3]) if found else ("", region)
+
+
+def lobe_of(region: str) -> str | None:
+    """The lobe of a known region or of one of its numbered sub-parcels."""
+    parent = re.sub(r"[-_. ]*(part|div)?\d+$", "", split_hemisphere(region)[1])
+    return _LOBE_BY_NAME.get(known_region(parent) or "")
+
+
+def atlas_named(annotation: str) -> str:
+    """Our name for the atlas of a FreeSurfer annotation, such as 'aparc.a2009s'."""
+    folded = annotation.casefold()
+    if "dkt" in folded:
+        return "dkt"
+    if "a2009s" in folded:
+        return "destrieux"
+    return "desikan" if folded in ("aparc", "aparc.pial", "dk") else folded
+
+
+def atlas_of(regions: Iterable[str]) -> str:
+    """The atlas that these names prove, or 'custom'. A part of DKT's names could be Desikan's too."""
+    names = {known_region(split_hemisphere(region)[1]) for region in regions}
+    if names <= set(ATLASES["dkt"]):
+        return "dkt" if len(names) == len(ATLASES["dkt"]) else "custom"
+    return next((atlas for atlas, members in ATLASES.items() if names <= set(members)), "custom")
+
+
+def canonical_order(regions: Sequence[str]) -> list[str]:
+    """Left before right; then FreeSurfer's order for known regions, and natural order for others."""
+
+    def place(region: str) -> tuple[str, int, list[tuple[str, int]]]:
+        hemisphere, name = split_hemisphere(region)
+        return hemisphere, _RANK.get(known_region(name) or "", len(_RANK)), natural_order(name)
+
+    return sorted(regions, key=place)

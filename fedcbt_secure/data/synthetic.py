@@ -1,0 +1,78 @@
+"""Synthetic subjects that behave like FreeSurfer output: regional profiles, site effects, two groups."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .atlases import ATLASES
+from .subjects import Subjects, check_limits, numbered
+
+
+@dataclass(frozen=True)
+class _Measure:
+    """A log-normal measure. Spreads are standard deviations of its logarithm."""
+
+    name: str
+    typical: float
+    between_regions: float
+    between_subjects: float
+    within_subject: float
+    follows_size: float  # correlation of the regional profile with the region's size
+
+
+_MEASURES = (
+    _Measure("thickness", 2.6, 0.14, 0.05, 0.06, -0.1),
+    _Measure("area", 2200.0, 0.75, 0.10, 0.12, 1.0),
+    _Measure("volume", 6500.0, 0.75, 0.11, 0.13, 0.97),
+    _Measure("thicknessstd", 0.62, 0.17, 0.08, 0.11, 0.0),
+    _Measure("meancurv", 0.13, 0.11, 0.06, 0.09, 0.0),
+    _Measure("curvind", 4.5, 0.75, 0.25, 0.35, 0.92),
+    _Measure("gauscurv", 0.04, 0.22, 0.20, 0.30, -0.2),
+    _Measure("foldind", 42.0, 0.80, 0.25, 0.35, 0.9),
+)
+
+
+def synthetic_hospitals(
+    hospitals: int = 3,
+    subjects: int = 40,
+    *,
+    regions: int = 34,
+    views: int = 4,
+    site_effect: float = 0.4,
+    group: int = 0,
+    group_effect: float = 0.8,
+    seed: int = 0,
+) -> list[Subjects]:
+    """One `Subjects` a hospital, all drawn from the population that `seed` defines.
+
+    Effects are in units of the spread within a subject. Group 1 differs from group 0 in its first
+    three regions. Both groups of one seed share their sites' effects, but no subjects.
+    """
+    check_limits(subjects, regions, views)
+    measures = [_MEASURES[view % len(_MEASURES)] for view in range(views)]
+    typical, between_regions, between_subjects, within, follows = np.array(
+        [(m.typical, m.between_regions, m.between_subjects, m.within_subject, m.follows_size) for m in measures]
+    ).T
+    world = np.random.default_rng([seed, 0])
+    size = world.uniform(-1.7, 1.7, (regions, 1))
+    profile = follows * size + np.sqrt(1 - follows**2) * world.normal(size=(regions, views))
+    centre = np.log(typical) + between_regions * profile
+    centre[:3] += group * group_effect * within
+    atlas = next((name for name, members in ATLASES.items() if len(members) == regions), "custom")
+    names = [m.name for m in measures] if views <= len(_MEASURES) else numbered("view", views)
+
+    def at_site(site: int) -> Subjects:
+        scanner = site_effect * within * np.random.default_rng([seed, 1, site]).normal(size=(regions, views))
+        people = np.random.default_rng([seed, 2, site, group])
+        shared = people.normal(size=(subjects, regions, 1))
+        own = follows * shared + np.sqrt(1 - follows**2) * people.normal(size=(subjects, regions, views))
+        overall = between_subjects * people.normal(size=(subjects, 1, views))
+        return Subjects.from_measures(
+            np.exp(centre + scanner + overall + within * own),
+            regions=ATLASES.get(atlas),
+            views=names,
+            ids=[f"synthetic-{site}-{group}-{number}" for number in range(subjects)],
+            atlas=atlas,
+        )
+
+    return [at_site(site) for site in range(hospitals)]

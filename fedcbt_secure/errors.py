@@ -1,0 +1,37 @@
+"""Errors, split by whose fault they are. Each message names the cause and the mend."""
+
+
+class FedCBTError(Exception):
+    """Base of every error that this package raises on purpose."""
+
+
+class DataError(FedCBTError):
+    """Input data cannot be used. The message may name subjects, so it is never sent anywhere."""
+
+
+class SettingsError(FedCBTError):
+    """An option, a study file, a key file or a policy is wrong."""
+
+
+class StorageError(FedCBTError):
+    """A file could not be written, is damaged, or would have been overwritten."""
+
+
+class NetworkError(FedCBTError):
+    """The other side could not be reached, or turned us away."""
+
+
+class StudyStopped(FedCBTError):
+    """The study cannot go on for now."""
+
+
+class ProtocolError(FedCBTError):
+    """A peer broke the rules. `code` names the rule; neither it nor the text holds any data."""
+
+    def __init__(self, code: str, reason: str) -> None:
+        super().__init__(code, reason)
+        self.code = code
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.reason} [{self.code}]"

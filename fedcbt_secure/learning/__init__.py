@@ -1,0 +1,1 @@
+"""Model, kernel, loss, training steps, templates and scores. Nothing here knows about a network."""

@@ -1,0 +1,56 @@
+"""The geometric median of all subjects' views: the floor, and the `direct` method (Weiszfeld 1937).
+
+Distances here are root mean squares over edges, so they do not grow with the number of regions.
+"""
+
+import numpy as np
+
+from ..data.subjects import to_matrix
+from .scaled import Scaled
+
+Array = np.ndarray
+
+MOST_STEPS = 40
+_NEAREST = 1e-4
+
+
+def subject_pulls(template: Array, edges: Array) -> Array:
+    """[S, E + 1]: each subject's mean over views of (view - template) / distance, then of 1 / distance."""
+    gaps = edges - template.astype(np.float32)
+    distances = np.sqrt(np.einsum("sve,sve->sv", gaps, gaps) / gaps.shape[2])
+    closeness = 1 / np.maximum(distances, np.float32(_NEAREST)) / gaps.shape[1]
+    return np.column_stack([(closeness[:, None] @ gaps)[:, 0], closeness.sum(axis=1)])
+
+
+def mean_pull(template: Array, data: Scaled) -> Array:
+    sums = data.map(lambda edges: subject_pulls(template, edges).sum(axis=0, dtype=np.float64))
+    return sum(sums, np.zeros(data.edge_count + 1)) / len(data)
+
+
+def weiszfeld_step(template: Array, pull: Array, tolerance: float = 1e-3) -> tuple[Array, float, bool]:
+    """The next template, the subjects' typical distance from this one, and whether that is the end."""
+    return template + pull[:-1] / pull[-1], float(1 / pull[-1]), bool(np.sqrt(np.mean(pull[:-1] ** 2)) < tolerance)
+
+
+def geometric_median(data: Scaled) -> Array:
+    """The matrix, as edges [E], with the least mean Frobenius distance to every view of every subject."""
+    template = np.ones(data.edge_count)
+    for _ in range(5 * MOST_STEPS):
+        template, _, settled = weiszfeld_step(template, mean_pull(template, data), tolerance=1e-4)
+        if settled:
+            break
+    return template
+
+
+def is_distance_like(template: Array, typical_distance: float) -> bool:
+    """Whether a DGN can draw this template.
+
+    A DGN's edges are distances between embeddings, so its doubly centred matrix has no positive
+    eigenvalue. What lies in such eigenvalues it must miss; here that may cost 1% in distance.
+    """
+    matrix = to_matrix(template)
+    centred = matrix - matrix.mean(axis=0) - matrix.mean(axis=1, keepdims=True) + matrix.mean()
+    eigenvalues = np.linalg.eigvalsh(centred)
+    # A negative offset lifts all eigenvalues at once, and the network can learn one.
+    missed = np.maximum(eigenvalues - max(0.0, float(np.median(eigenvalues))), 0)
+    return bool((missed**2).sum() / (2 * len(template)) < 0.02 * typical_distance**2)

@@ -1,0 +1,40 @@
+"""The two ways to train a DGN."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Recipe:
+    widths: tuple[int, ...]
+    region_features: int
+    learning_rate: float
+    rounds: int
+    patience: int
+    batch: int | None  # subjects a step; None is all of them
+    optimiser_at_hospitals: bool
+    hospital_view_weights: bool
+
+
+RECIPES = {
+    "default": Recipe(
+        widths=(16, 16, 16),
+        region_features=16,
+        learning_rate=0.006,
+        rounds=200,
+        patience=50,
+        batch=64,
+        optimiser_at_hospitals=False,
+        hospital_view_weights=False,
+    ),
+    # Fed-CBT as published (Bayram & Rekik 2021).
+    "paper": Recipe(
+        widths=(36, 24, 5),
+        region_features=0,
+        learning_rate=0.00084,
+        rounds=750,
+        patience=11,
+        batch=None,
+        optimiser_at_hospitals=True,
+        hospital_view_weights=True,
+    ),
+}

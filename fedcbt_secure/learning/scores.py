@@ -1,0 +1,53 @@
+"""How well a template represents subjects. Templates are edges [E]."""
+
+import numpy as np
+
+from ..data.subjects import to_matrix
+from .scaled import Scaled
+
+Array = np.ndarray
+
+CENTRALITIES = ("strength", "pagerank", "eigenvector")
+_DAMPING = 0.85
+
+
+def frobenius_distances(template: Array, data: Scaled) -> Array:
+    """The distance from the template to each view of each subject: [S, V]."""
+
+    def of_batch(edges: Array) -> Array:
+        gaps = edges - template.astype(np.float32)
+        return np.sqrt(2 * np.einsum("sve,sve->sv", gaps, gaps), dtype=np.float64)
+
+    return np.concatenate(list(data.map(of_batch)))
+
+
+def correlation(first: Array, second: Array) -> float:
+    """Pearson's correlation over edges; zero if either is constant."""
+    return cosine(first - first.mean(), second - second.mean())
+
+
+def cosine(first: Array, second: Array) -> float:
+    return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) or 1))
+
+
+def centralities(edges: Array) -> Array:
+    """[3, ..., R]: the `CENTRALITIES` of graphs [..., E] with absolute weights, each summing to 1."""
+    graphs = to_matrix(np.abs(edges).astype(np.float64))
+    regions = graphs.shape[-1]
+    strength = graphs.sum(axis=-1)
+    outgoing = strength[..., None, :]
+    walk = np.divide(graphs, outgoing, out=np.full_like(graphs, 1 / regions), where=outgoing > 0)
+    pagerank = np.linalg.solve(np.eye(regions) - _DAMPING * walk, np.ones((*strength.shape, 1)))[..., 0]
+    eigenvector = np.abs(np.linalg.eigh(graphs)[1][..., -1])
+    measures = np.stack([strength, pagerank, eigenvector]) + 1e-12
+    return measures / measures.sum(axis=-1, keepdims=True)
+
+
+def mean_centralities(data: Scaled) -> Array:
+    """[3, R]: centralities averaged over subjects and views."""
+    return np.sum(list(data.map(lambda edges: centralities(edges).mean(axis=2).sum(axis=1))), axis=0) / len(data)
+
+
+def topology_divergence(template: Array, of_subjects: Array) -> Array:
+    """KL(subjects' mean centralities || the template's), in nats, for each of `CENTRALITIES`."""
+    return (of_subjects * np.log(of_subjects / centralities(template))).sum(axis=1)

@@ -1,0 +1,1 @@
+"""Differential privacy: randomness, the Gaussian mechanism, accounting, and the ledger."""

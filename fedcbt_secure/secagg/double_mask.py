@@ -1,0 +1,180 @@
+"""`double-mask`: a sum that opens although some hospitals vanish (Bonawitz et al. 2017, figure 4).
+
+Every message after the request is a table of fixed-size records, each behind the two-byte number
+(from 1) of the participant that it is about, in rising order.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from ..errors import ProtocolError
+from . import shamir
+from .masks import agree, apply_masks, derive_key, digest
+from .party import Party, new_exchange_key, verify
+from .protocol import Collecting, Contributing, Opened, PeerFault, Protocol, Sum
+
+_SIGNATURE = 64
+_SEAL_KEY, _MASK_KEY, _COMMITMENT = slice(0, 32), slice(32, 64), slice(64, 96)
+_ADVERT = 96 + _SIGNATURE
+_SEALED = 2 * shamir.SIZE + 16
+
+Table = dict[int, bytes]
+
+
+class DoubleMask(Protocol):
+    name = "double-mask"
+    round_trips = 5
+    survives_dropouts = True
+
+    def contribute(self, task: Sum, party: Party, words: Callable[[], np.ndarray]) -> Contributing:
+        me = task.participants.index(party.name) + 1
+        seal_key, mask_secret, self_seed = new_exchange_key(), shamir.random_secret(), shamir.random_secret()
+        mask_key = X25519PrivateKey.from_private_bytes(mask_secret)
+        keys = _public(seal_key) + _public(mask_key) + _commitment(task, self_seed)
+        own_advert = keys + party.sign(_advert_statement(task, me, keys))
+
+        adverts = _from_coordinator(task, (yield own_advert), _ADVERT, range(1, len(task.participants) + 1), me)
+        if adverts[me] != own_advert:
+            raise ProtocolError("stale-key", "The coordinator passed on a false key for this hospital.")
+        for peer, advert in adverts.items():
+            if peer != me:
+                statement = _advert_statement(task, peer, advert[:-_SIGNATURE])
+                verify(party.identities, task.participants[peer - 1], advert[-_SIGNATURE:], statement)
+        seals = {
+            peer: AESGCM(derive_key(agree(seal_key, advert[_SEAL_KEY]), "double-mask/seal", task.context))
+            for peer, advert in adverts.items()
+        }
+        points = list(adverts)
+        key_shares, seed_shares = (shamir.split(each, points, task.threshold) for each in (mask_secret, self_seed))
+        outgoing = {
+            peer: seals[peer].encrypt(_nonce(me, peer), key_share + seed_share, None)
+            for peer, key_share, seed_share in zip(points, key_shares, seed_shares, strict=True)
+        }
+
+        incoming = _from_coordinator(task, (yield pack(outgoing)), _SEALED, adverts, me)
+        try:
+            shares = {peer: seals[peer].decrypt(_nonce(peer, me), box, None) for peer, box in incoming.items()}
+        except InvalidTag:
+            raise ProtocolError("bad-share", "A sealed share was altered, or was meant for another.") from None
+        masked = words()
+        pair_masks = [(_pair_key(task, mask_key, adverts[peer]), me < peer) for peer in shares if peer != me]
+        apply_masks(masked, [(_self_key(task, self_seed), True), *pair_masks])
+
+        survivors = _from_coordinator(task, (yield masked.tobytes()), 0, shares, me)
+        statement = digest("double-mask/survivors", task.context, pack(survivors))
+
+        # Signatures from a threshold prove that no second list of survivors gathers one too.
+        signatures = _from_coordinator(task, (yield party.sign(statement)), _SIGNATURE, survivors, me)
+        for peer in list(signatures)[: task.threshold]:
+            verify(party.identities, task.participants[peer - 1], signatures[peer], statement)
+        # One kind of share for each peer: both kinds together would strip that peer's vector bare.
+        yield pack(
+            {peer: both[shamir.SIZE :] if peer in survivors else both[: shamir.SIZE] for peer, both in shares.items()}
+        )
+
+    def collect(self, task: Sum) -> Collecting:
+        def to_each(recipients: Iterable[int], table: Table) -> dict[str, bytes]:
+            return dict.fromkeys((task.participants[peer - 1] for peer in recipients), pack(table))
+
+        adverts = _from_hospitals(task, (yield dict.fromkeys(task.participants, b"")), _ADVERT)
+        sealed = _tables(task, (yield to_each(adverts, adverts)), _SEALED, adverts)
+        vectors = yield {
+            task.participants[peer - 1]: pack({sender: boxes[peer] for sender, boxes in sealed.items()})
+            for peer in sealed
+        }
+        survivors = dict.fromkeys(_from_hospitals(task, vectors), b"")
+        total = task.add_up(vectors)
+        signatures = _from_hospitals(task, (yield to_each(survivors, survivors)), _SIGNATURE)
+        released = _tables(task, (yield to_each(signatures, signatures)), shamir.SIZE, sealed)
+
+        helpers = list(released)[: task.threshold]
+        weights = shamir.lagrange_weights(helpers)
+        masks = []
+        for peer in sealed:
+            secret = shamir.combine([released[helper][peer] for helper in helpers], weights)
+            if peer in survivors:
+                genuine = _commitment(task, secret) == adverts[peer][_COMMITMENT]
+                masks.append((_self_key(task, secret), False))
+            else:
+                mask_key = X25519PrivateKey.from_private_bytes(secret)
+                genuine = _public(mask_key) == adverts[peer][_MASK_KEY]
+                masks += [(_pair_key(task, mask_key, adverts[other]), peer < other) for other in survivors]
+            if not genuine:
+                raise ProtocolError("bad-share", "The released shares do not give the secret that was promised.")
+        apply_masks(total, masks)
+        return Opened(task.encoding.decode(total), tuple(task.participants[peer - 1] for peer in survivors))
+
+
+def pack(table: Table) -> bytes:
+    return b"".join(peer.to_bytes(2) + table[peer] for peer in sorted(table))
+
+
+def unpack(message: bytes, size: int) -> Table:
+    starts = range(0, len(message), size + 2)
+    peers = [int.from_bytes(message[start : start + 2]) for start in starts]
+    if len(message) % (size + 2) or peers != sorted(set(peers)):
+        raise ProtocolError("malformed", "A table of records is cut short, out of order, or repeats a hospital.")
+    return {peer: message[start + 2 : start + 2 + size] for peer, start in zip(peers, starts, strict=True)}
+
+
+def _from_coordinator(task: Sum, message: bytes, size: int, previous: Iterable[int], me: int) -> Table:
+    table = unpack(message, size)
+    if me not in table or not table.keys() <= set(previous):
+        raise ProtocolError("bad-list", "A list leaves out this hospital, or names one that had dropped out.")
+    _require_threshold(task, len(table))
+    return table
+
+
+def _from_hospitals(task: Sum, answers: Mapping[str, bytes], size: int | None = None) -> Table:
+    _require_threshold(task, len(answers))
+    for name, answer in answers.items():
+        if size is not None and len(answer) != size:
+            raise PeerFault(name, "Its answer has the wrong length.")
+    return {place + 1: answers[name] for place, name in enumerate(task.participants) if name in answers}
+
+
+def _tables(task: Sum, answers: Mapping[str, bytes], size: int, about: Mapping[int, object]) -> dict[int, Table]:
+    tables = {}
+    for peer, answer in _from_hospitals(task, answers).items():
+        try:
+            tables[peer] = unpack(answer, size)
+        except ProtocolError:
+            tables[peer] = {}
+        if tables[peer].keys() != about.keys():
+            raise PeerFault(task.participants[peer - 1], "Its shares are not one for each hospital.")
+    return tables
+
+
+def _require_threshold(task: Sum, present: int) -> None:
+    if present < task.threshold:
+        raise ProtocolError(
+            "below-threshold", f"Only {present} hospitals are left, and the sum needs {task.threshold} to open."
+        )
+
+
+def _public(key: X25519PrivateKey) -> bytes:
+    return key.public_key().public_bytes_raw()
+
+
+def _nonce(sender: int, recipient: int) -> bytes:
+    return sender.to_bytes(6) + recipient.to_bytes(6)
+
+
+def _advert_statement(task: Sum, peer: int, keys: bytes) -> bytes:
+    return digest("double-mask/advert", task.context, peer.to_bytes(2), keys)
+
+
+def _commitment(task: Sum, seed: bytes) -> bytes:
+    return digest("double-mask/commitment", task.context, seed)
+
+
+def _self_key(task: Sum, seed: bytes) -> bytes:
+    return derive_key(seed, "double-mask/self", task.context)
+
+
+def _pair_key(task: Sum, mask_key: X25519PrivateKey, advert: bytes) -> bytes:
+    return derive_key(agree(mask_key, advert[_MASK_KEY]), "double-mask/pair", task.context)

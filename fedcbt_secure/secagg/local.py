@@ -1,0 +1,92 @@
+"""All parties of a sum in one process: for trying protocols out, testing and benchmarking them."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from numpy.typing import ArrayLike
+
+from ..errors import SettingsError
+from .fixed_point import FixedPoint
+from .party import Party
+from .protocol import (
+    LEAST_PARTIES,
+    WHY_THREE,
+    Contributing,
+    Opened,
+    Protocol,
+    Sum,
+    least_threshold,
+    protocol_named,
+)
+
+# Carries one stage's messages to the hospitals, and returns the answers of those that gave one.
+Exchange = Callable[[int, dict[str, bytes]], dict[str, bytes]]
+
+
+def drive(protocol: Protocol, task: Sum, exchange: Exchange) -> Opened:
+    """Run the coordinator's side of a sum to its end."""
+    collecting = protocol.collect(task)
+    messages, stage = next(collecting), 0
+    while True:
+        answers = exchange(stage, messages)
+        try:
+            messages, stage = collecting.send(answers), stage + 1
+        except StopIteration as finished:
+            return finished.value
+
+
+class LocalGroup:
+    """Parties named '0', '1', ... who have met, and can now run any number of sums."""
+
+    def __init__(self, size: int, protocol: str | Protocol = "pairwise", *, colluders: int = 1) -> None:
+        if size < LEAST_PARTIES:
+            raise SettingsError(f"A secure sum needs at least three parties: {WHY_THREE}.")
+        self.protocol = protocol_named(protocol) if isinstance(protocol, str) else protocol
+        self.threshold = least_threshold(size, colluders)
+        self._study, self._sums = os.urandom(32), 0
+        keys = {str(number): Ed25519PrivateKey.from_private_bytes(os.urandom(32)) for number in range(size)}
+        identities = {name: key.public_key().public_bytes_raw() for name, key in keys.items()}
+        self.parties = {name: Party(name, key, identities, self._study) for name, key in keys.items()}
+        for party in self.parties.values():
+            party.meet(peer.offer for peer in self.parties.values())
+
+    def new_sum(self, length: int, encoding: FixedPoint, without: Sequence[str] = ()) -> Sum:
+        self._sums += 1
+        offers = [party.offer for name, party in self.parties.items() if name not in without]
+        return Sum.of(self._study, self._sums, offers, b"", length, encoding, self.threshold)
+
+    def hospitals(self, task: Sum, vectors: Sequence[np.ndarray], leaving: Mapping[str, int] | None = None) -> Exchange:
+        """The hospitals' side of a sum. `leaving` maps a name to the first stage that it does not answer."""
+        running: dict[str, Contributing] = {}
+
+        def answer(stage: int, name: str, message: bytes) -> bytes:
+            if stage:
+                return running[name].send(message)
+            running[name] = self.protocol.start(task, self.parties[name], lambda: vectors[int(name)])
+            return next(running[name])
+
+        return lambda stage, messages: {
+            name: answer(stage, name, message)
+            for name, message in messages.items()
+            if stage < (leaving or {}).get(name, stage + 1)
+        }
+
+    def sum(
+        self, arrays: Sequence[ArrayLike], *, bound: float, bits: int = 32, leaving: Mapping[str, int] | None = None
+    ) -> Opened:
+        shaped = [np.asarray(array) for array in arrays]
+        alike = len(shaped) == len(self.parties) and len({array.shape for array in shaped}) == 1
+        if not alike or any(array.dtype.kind not in "fiub" for array in shaped):
+            raise SettingsError(f"Give {len(self.parties)} arrays of real numbers, all of one shape.")
+        task = self.new_sum(shaped[0].size, FixedPoint.fitting(bound, len(shaped), bits))
+        opened = drive(self.protocol, task, self.hospitals(task, [array.ravel() for array in shaped], leaving))
+        return Opened(opened.total.reshape(shaped[0].shape), opened.contributors)
+
+
+def secure_sum(
+    arrays: Sequence[ArrayLike], *, bound: float, protocol: str | Protocol = "pairwise", bits: int = 32
+) -> np.ndarray:
+    """The sum of arrays whose values lie within the public `bound`, computed under masks."""
+    return LocalGroup(len(arrays), protocol).sum(arrays, bound=bound, bits=bits).total

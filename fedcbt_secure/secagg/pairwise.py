@@ -1,0 +1,46 @@
+"""The one-round-trip protocols: `pairwise`, and `plain` as its unprotected baseline."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..errors import ProtocolError
+from .masks import apply_masks, derive_key
+from .party import Party
+from .protocol import Collecting, Contributing, Opened, Protocol, Sum
+
+
+class Plain(Protocol):
+    """Every vector in the clear. For experiments on one machine only."""
+
+    name = "plain"
+    hides_inputs = False
+
+    def contribute(self, task: Sum, party: Party, words: Callable[[], np.ndarray]) -> Contributing:
+        yield words().tobytes()
+
+    def collect(self, task: Sum) -> Collecting:
+        answers = yield dict.fromkeys(task.participants, b"")
+        if len(answers) < len(task.participants):
+            raise ProtocolError("dropout", "A participant did not answer, so the sum cannot be opened.")
+        return Opened(task.encoding.decode(task.add_up(answers)), task.participants)
+
+
+class Pairwise(Plain):
+    """Each pair of hospitals shares a mask, which one adds and the other subtracts."""
+
+    name = "pairwise"
+    hides_inputs = True
+
+    def contribute(self, task: Sum, party: Party, words: Callable[[], np.ndarray]) -> Contributing:
+        masked = words()
+        own_place = task.participants.index(party.name)
+        apply_masks(
+            masked,
+            (
+                (derive_key(party.secret_with(peer), "pairwise/mask", task.context), own_place < place)
+                for place, peer in enumerate(task.participants)
+                if place != own_place
+            ),
+        )
+        yield masked.tobytes()

@@ -1,0 +1,37 @@
+"""Keeping users' text as text in terminals, spreadsheets and paths."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a name cannot forge a log line or steer a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def spreadsheet_safe(cell: object) -> object:
+    """Stop a spreadsheet from running a text cell as a formula."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
+
+
+def slug(text: str) -> str:
+    """One harmless path component."""
+    return re.sub(r"[^\w-]+", "_", text).strip("_-")[:80] or "unnamed"
+
+
+def listing(items: Iterable[object], most: int = 6) -> str:
+    """'a, b, c and 4 more'."""
+    names = [printable(str(item)) for item in items]
+    shown = ", ".join(names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that points at the nearest valid spelling, or lists what is valid."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    close = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    if close:
+        return f"Did you mean '{printable(by_folded[close[0]])}'?"
+    return f"Choose from: {listing(by_folded.values(), 12)}." if by_folded else "There is none to choose."

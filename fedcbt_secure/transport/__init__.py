@@ -1,0 +1,1 @@
+"""The wire format, and ZeroMQ sockets under CURVE. `protocols/wire.md` is the specification."""
