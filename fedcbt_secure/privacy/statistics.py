@@ -13,6 +13,8 @@ Array = np.ndarray
 
 # Powers of two at the centres of the magnitude histogram's bins: 5e-7 to 1e9.
 MAGNITUDES = np.arange(-21.0, 31.0, 3.0)
+# A usual root-mean-square gap between a scaled view and the template.
+TYPICAL_DISTANCE = 0.6
 _SCALE_GAINS = (1.5, 3.5)
 _COUNT_WEIGHT = 0.5
 _PULL_CLIP = 0.8
@@ -78,9 +80,9 @@ def read_direct(total: Array, noise: float, views: int) -> tuple[Array, float]:
     return total[:-1] / per_unit, float(noise / per_unit)
 
 
-def expected_edge_noise(noise: float, subjects: int, views: int, edges: int, typical_distance: float) -> float:
+def expected_edge_noise(noise: float, subjects: int, views: int, edges: int) -> float:
     """What `read_direct` will report for about this many subjects, if none is clipped."""
-    return noise * typical_distance / (subjects * _pull_gain(views, edges))
+    return noise * TYPICAL_DISTANCE / (subjects * _pull_gain(views, edges))
 
 
 def gradient_rows(gradients: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Many hospitals on one machine: simulations, evaluations, audits and benchmarks."""

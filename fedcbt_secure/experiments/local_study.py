@@ -1,0 +1,147 @@
+"""A study's real coordinator and real hospitals in one process. Only the transport differs."""
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from ..cores import spread
+from ..data.subjects import Subjects
+from ..errors import DataError, ProtocolError, StudyStopped
+from ..federation.answers import FARTHEST_SCALE
+from ..federation.coordinator import Coordinator
+from ..federation.hospital import Hospital
+from ..federation.keys import PrivateKey
+from ..federation.policy import Policy
+from ..federation.procedure import Schedule
+from ..federation.settings import Settings
+from ..federation.state import Outcome
+from ..federation.study import Population, Study
+from ..federation.switchboard import Observer
+from ..privacy.ledger import Ledger
+from ..secagg.protocol import LEAST_PARTIES, WHY_THREE
+
+# Each hospital's subjects, by population.
+Holdings = Mapping[str, Mapping[str, Subjects]]
+# Sees every frame that the coordinator sends and receives: (hospital, request, reply).
+Tap = Callable[[str, bytes, bytes], None]
+
+# Below this many edge values a hospital's work is mostly Python, which threads only slow down.
+_WORTH_A_THREAD = 60_000
+
+
+class LocalLink:
+    """Hands frames to hospitals directly. Time passes only when nothing else can happen."""
+
+    def __init__(self, hospitals: Mapping[str, Hospital], tap: Tap | None = None) -> None:
+        self._hospitals, self._tap = hospitals, tap
+        self._outbox: list[tuple[str, bytes]] = []
+        self._inbox = deque((name, hospital.hello()) for name, hospital in hospitals.items())
+        self._clock = 0.0
+        sizes = [len(part) * len(part.views) * part.edge_count for each in hospitals.values() for part in each.data]
+        self._map = spread if np.mean(sizes) > _WORTH_A_THREAD else map
+
+    def now(self) -> float:
+        return self._clock
+
+    def send(self, name: str, frame: bytes) -> bool:
+        self._outbox.append((name, frame))
+        return True
+
+    def receive(self, timeout: float) -> tuple[str, bytes] | None:
+        while self._outbox and not self._inbox:
+            # A hospital takes its frames one at a time and in order.
+            turn: dict[str, bytes] = {}
+            while self._outbox and self._outbox[0][0] not in turn:
+                turn.update([self._outbox.pop(0)])
+            for (name, frame), reply in zip(turn.items(), self._map(self.deliver, list(turn.items())), strict=True):
+                if reply:
+                    self._inbox.append((name, reply))
+                    if self._tap:
+                        self._tap(name, frame, reply)
+        if self._inbox:
+            return self._inbox.popleft()
+        self._clock += timeout
+        return None
+
+    def deliver(self, addressed: tuple[str, bytes]) -> bytes | None:
+        name, frame = addressed
+        try:
+            return self._hospitals[name].handle(frame)
+        except ProtocolError as fault:
+            raise StudyStopped(f"{name} refused to go on: {fault}") from None
+
+
+class LocalStudy:
+    """`unprotected` allows the baselines that no real hospital would accept: `plain`, and cohorts of one."""
+
+    def __init__(
+        self,
+        holdings: Holdings,
+        settings: Settings,
+        *,
+        populations: Sequence[Population] | None = None,
+        cohorts: Sequence[Sequence[str]] | None = None,
+        least_subjects: int = 10,
+        device: str = "cpu",
+        unprotected: bool = False,
+    ) -> None:
+        if len(holdings) < (1 if unprotected else LEAST_PARTIES):
+            raise DataError(
+                f"A study needs at least three hospitals, and there are {len(holdings)}: {WHY_THREE}. Give one "
+                "data set a hospital, or split a pooled one with --hospitals N or --site-column."
+            )
+        first = next(iter(holdings.values()))
+        example = next(iter(first.values()))
+        atlases = (subjects.atlas for held in holdings.values() for subjects in held.values())
+        self.keys = {name: PrivateKey.generate(name) for name in holdings}
+        self.coordinator_key = PrivateKey.generate("the coordinator")
+        self.study = Study.new(
+            "simulation",
+            self.coordinator_key.card,
+            [key.card for key in self.keys.values()],
+            populations or [Population(name=name, regions=subjects.regions) for name, subjects in first.items()],
+            example.views,
+            next((atlas for atlas in atlases if atlas != "custom"), "custom"),
+            settings,
+            cohorts,
+        )
+        self._holdings, self._policy, self._device = holdings, Policy(least_subjects=least_subjects), device
+        if not unprotected:
+            self.study.require_cohorts()
+        self._unprotected = unprotected or settings.protocol == "plain"
+        self.hospitals = {name: self.new_hospital(name, Ledger(None)) for name in holdings}
+        self._check_units()
+
+    def new_hospital(self, name: str, ledger: Ledger) -> Hospital:
+        try:
+            return Hospital(
+                self.study,
+                self.keys[name],
+                self._holdings[name],
+                self._policy,
+                ledger,
+                device=self._device,
+                unprotected=self._unprotected,
+            )
+        except DataError as fault:
+            raise DataError(f"At {name}: {fault}") from None
+
+    def run(self, observer: Observer | None = None, schedule: Schedule | None = None, tap: Tap | None = None) -> Outcome:
+        with threadpool_limits(1):
+            link = LocalLink(self.hospitals, tap)
+            return Coordinator(self.study, link, observer=observer, schedule=schedule).learn()
+
+    def _check_units(self) -> None:
+        """What hospitals would find out after scaling, told up front and by name."""
+        means = np.array(
+            [np.mean([part.view_means().mean(axis=0) for part in each.data], axis=0) for each in self.hospitals.values()]
+        )
+        for view, column in zip(self.study.views, means.T, strict=True):
+            if column.max() > FARTHEST_SCALE * column.min():
+                large, small = (self.study.names[place] for place in (column.argmax(), column.argmin()))
+                raise DataError(
+                    f"Edge weights in '{view}' are {column.max() / column.min():.0f} times larger at {large} than "
+                    f"at {small}. Bring all hospitals to the same units, with their views in the same order."
+                )

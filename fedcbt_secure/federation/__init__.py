@@ -1,0 +1,1 @@
+"""The study, and what the coordinator and each hospital do in it."""

@@ -1,0 +1,229 @@
+"""A study: who takes part, in which cohorts, on what, with which settings."""
+
+import base64
+import math
+import secrets
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+import msgspec
+
+from ..data.names import name_key
+from ..data.subjects import check_limits
+from ..errors import SettingsError
+from ..learning.recipes import RECIPES, Recipe
+from ..secagg import Protocol, protocol_named
+from ..secagg.masks import digest
+from ..secagg.protocol import LEAST_PARTIES, WHY_THREE, least_threshold
+from ..text import listing, slug
+from .settings import Settings
+
+if TYPE_CHECKING:
+    from ..learning.network import Network
+    from ..privacy.budget import Budget
+
+FORMAT = 1
+MAX_HOSPITALS = 255
+MAX_POPULATIONS = 64
+_DP_ROUNDS = 20
+
+Cohort = tuple[str, ...]
+
+
+class Member(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A party's public card: its Ed25519 key for signing and its X25519 key for the connection."""
+
+    name: str
+    signing_key: bytes
+    transport_key: bytes
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+        if len(self.signing_key) != 32 or len(self.transport_key) != 32:
+            raise SettingsError(f"A key of '{self.name}' is damaged. Copy it again from their card.")
+
+
+class Population(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One template to learn. Populations of different groups must share no subject."""
+
+    name: str
+    group: str = ""
+    hemisphere: str = ""
+    regions: tuple[str, ...]
+
+    @property
+    def edge_count(self) -> int:
+        return len(self.regions) * (len(self.regions) - 1) // 2
+
+
+class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, dict=True):
+    format: int
+    name: str
+    id: str
+    cohorts: tuple[Cohort, ...]
+    atlas: str
+    views: tuple[str, ...]
+    settings: Settings
+    populations: tuple[Population, ...]
+    coordinator: Member
+    hospitals: tuple[Member, ...]
+
+    @classmethod
+    def new(
+        cls,
+        name: str,
+        coordinator: Member,
+        hospitals: Sequence[Member],
+        populations: Sequence[Population],
+        views: Sequence[str],
+        atlas: str,
+        settings: Settings,
+        cohorts: Sequence[Sequence[str]] | None = None,
+    ) -> Self:
+        names = [hospital.name for hospital in hospitals]
+        return cls(
+            format=FORMAT,
+            name=name,
+            id=secrets.token_hex(16),
+            cohorts=tuple(map(tuple, cohorts or default_cohorts(names, settings))),
+            atlas=atlas,
+            views=tuple(views),
+            settings=settings,
+            populations=tuple(populations),
+            coordinator=coordinator,
+            hospitals=tuple(hospitals),
+        )
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+        if not 1 <= len(self.hospitals) <= MAX_HOSPITALS or not 1 <= len(self.populations) <= MAX_POPULATIONS:
+            raise SettingsError(f"A study takes up to {MAX_HOSPITALS} hospitals and 1 to {MAX_POPULATIONS} populations.")
+        members = (self.coordinator, *self.hospitals)
+        _require_distinct([member.name for member in members], "party names")
+        _require_distinct([key for m in members for key in (m.signing_key, m.transport_key)], "keys")
+        _require_distinct([slug(population.name).casefold() for population in self.populations], "population names")
+        _require_distinct([name_key(view) for view in self.views], "views")
+        for population in self.populations:
+            check_name(population.name)
+            check_limits(0, len(population.regions), len(self.views))
+            _require_distinct([name_key(region) for region in population.regions], "regions")
+        if len({bool(population.group) for population in self.populations}) > 1:
+            raise SettingsError("Either every population names a group, or none does.")
+        if not all(self.cohorts) or sorted(name for cohort in self.cohorts for name in cohort) != sorted(self.names):
+            raise SettingsError(f"The cohorts must hold each of {listing(self.names)} exactly once, and no one else.")
+        if self.settings.is_private and (self.honest_in_a_sum < 1 or self.threshold > max(3, len(self.names))):
+            raise SettingsError("There are too many colluders: at least one hospital of every sum must be honest.")
+
+    def require_cohorts(self) -> None:
+        if min(map(len, self.cohorts)) < LEAST_PARTIES:
+            raise SettingsError(f"A study, and each of its cohorts, needs at least three hospitals: {WHY_THREE}.")
+
+    def require_protection(self) -> None:
+        """Raise unless this study keeps the promise. Only experiments on one machine may skip this."""
+        self.require_cohorts()
+        if not self.protocol.hides_inputs:
+            raise SettingsError("A real study cannot use the plain protocol, which masks nothing. Use pairwise.")
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Covers every value and no layout: comments and spacing in the file do not change it."""
+        return digest("study", msgspec.msgpack.encode(self, order="sorted"))
+
+    @property
+    def fingerprint(self) -> str:
+        """160 bits of the digest, so that not even the study's author can make two that share it."""
+        letters = base64.b32encode(self.digest[:20]).decode()
+        return "-".join(letters[start : start + 4] for start in range(0, len(letters), 4))
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(hospital.name for hospital in self.hospitals)
+
+    @cached_property
+    def identities(self) -> dict[str, bytes]:
+        return {hospital.name: hospital.signing_key for hospital in self.hospitals}
+
+    @cached_property
+    def protocol(self) -> Protocol:
+        return protocol_named(self.settings.protocol)
+
+    @cached_property
+    def blocks(self) -> tuple[Cohort, ...]:
+        """The hospitals that enter a sum together or not at all: cohorts, unless the protocol gives them up."""
+        return tuple((name,) for name in self.names) if self.protocol.survives_dropouts else self.cohorts
+
+    @property
+    def threshold(self) -> int:
+        """The fewest hospitals in any sum that can be opened."""
+        if self.protocol.survives_dropouts:
+            return least_threshold(len(self.names), self.settings.colluders)
+        return min(map(len, self.cohorts))
+
+    @property
+    def honest_in_a_sum(self) -> int:
+        """Each hospital adds 1 / sqrt of this much of the noise."""
+        return self.threshold - self.settings.colluders
+
+    @property
+    def recipe(self) -> Recipe:
+        return RECIPES[self.settings.recipe]
+
+    @property
+    def rounds(self) -> int:
+        if self.settings.method == "direct":
+            return 0
+        return self.settings.rounds or (_DP_ROUNDS if self.settings.is_private else self.recipe.rounds)
+
+    @property
+    def fraction(self) -> float:
+        of_paper = 1 / 3 if self.settings.aggregation == "temporal" else 0.91
+        return self.settings.fraction or (of_paper if self.settings.recipe == "paper" else 1.0)
+
+    @property
+    def blocks_a_round(self) -> int:
+        return max(1, math.floor(self.fraction * len(self.blocks) + 1e-9))
+
+    @property
+    def validates(self) -> bool:
+        return self.settings.early_stopping and not self.settings.is_private
+
+    @property
+    def most_sums(self) -> int:
+        """What a hospital will answer: about three times the plan, which leaves room for retries."""
+        return 3 * len(self.populations) * (self.rounds + 50) + 200
+
+    def network(self, population: int) -> "Network":
+        from ..learning.network import Network  # numba is slow to import, and reading a study needs none
+
+        regions = len(self.populations[population].regions)
+        return Network(regions, len(self.views), self.recipe.widths, self.recipe.region_features)
+
+    @cached_property
+    def budget(self) -> "Budget":
+        from ..privacy.budget import calibrate  # Opacus brings in torch
+
+        groups = [population.group for population in self.populations]
+        return calibrate(
+            epsilon=self.settings.epsilon,
+            delta=self.settings.delta,
+            training_steps=self.rounds,
+            sample_rate=self.settings.sample_rate,
+            repeats=max(map(groups.count, groups)),
+        )
+
+
+def default_cohorts(names: Sequence[str], settings: Settings) -> list[Sequence[str]]:
+    """As many cohorts as keep three members each; with DP one, because a larger cohort needs less noise."""
+    count = 1 if settings.is_private else max(1, len(names) // LEAST_PARTIES)
+    return [names[len(names) * number // count : len(names) * (number + 1) // count] for number in range(count)]
+
+
+def check_name(name: str) -> None:
+    if not (0 < len(name) <= 80 and name.isprintable() and name == name.strip()):
+        raise SettingsError(f"{name[:80]!r} cannot be a name. Use 1 to 80 printable characters.")
+
+
+def _require_distinct(items: Sequence[object], what: str) -> None:
+    if len(set(items)) < len(items):
+        raise SettingsError(f"The study's {what} must all differ, but one is repeated.")
