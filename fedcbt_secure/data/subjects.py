@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 from ..errors import DataError
 from ..text import listing
 from .names import name_key
+from .options import CHOICES
 
 MAX_SUBJECTS = 100_000
 MAX_REGIONS = 1024
 MAX_VIEWS = 32
 MAX_EDGE_VALUES = 2**31
 MAX_MAGNITUDE = 1e30
-SYMMETRISE = ("mean", "max", "sum", "upper", "lower")
 
 Rows = np.ndarray | slice
 
@@ -187,15 +187,17 @@ class Subjects:
                 f"The data uses the {self.atlas} atlas, and {other} uses {atlas}. Regions of one name "
                 "differ between atlases, so they cannot be mixed. Export the data with the same atlas."
             )
-        region_order = _order(self.regions, regions, "regions", other)
-        view_order = _order(self.views, views, "views", other)
-        values = self.values if view_order == sorted(view_order) else self.values[:, view_order]
-        if region_order != sorted(region_order):
-            if not self.morphological:
-                positions = to_matrix(np.arange(self.edge_count))
-                region_order = to_edges(positions[np.ix_(region_order, region_order)]).tolist()
-            values = values.take(region_order, axis=2)
-        return replace(self, values=values, regions=tuple(regions), views=tuple(views))
+        narrowed = self.narrowed(_order(self.regions, regions, "regions", other), _order(self.views, views, "views", other))
+        return replace(narrowed, regions=tuple(regions), views=tuple(views))
+
+    def narrowed(self, regions: list[int], views: list[int]) -> Self:
+        """Only the regions and views at these positions, in this order."""
+        values = self.values if views == list(range(len(self.views))) else self.values[:, views]
+        if regions != list(range(len(self.regions))):
+            positions = to_edges(to_matrix(np.arange(self.edge_count))[np.ix_(regions, regions)])
+            values = values.take(regions if self.morphological else positions, axis=2)
+        names = tuple(self.regions[index] for index in regions), tuple(self.views[index] for index in views)
+        return replace(self, values=values, regions=names[0], views=names[1])
 
 
 def pooled(parts: Sequence[Subjects]) -> Subjects:
@@ -265,10 +267,10 @@ def _symmetric(lower: np.ndarray, upper: np.ndarray, rule: str | None, ids: Sequ
             if uneven.any():
                 raise DataError(
                     f"The matrix of {listing(np.array(ids)[uneven])} is asymmetric. Say how to make it "
-                    f"symmetric with --symmetrise {'|'.join(SYMMETRISE)}."
+                    f"symmetric with --symmetrise {'|'.join(CHOICES['symmetrise'])}."
                 )
         case _ if rule != "mean":
-            raise DataError(f"Unknown way to symmetrise. Choose from: {listing(SYMMETRISE)}.")
+            raise DataError(f"Unknown way to symmetrise. Choose from: {listing(CHOICES['symmetrise'])}.")
     return (lower + upper) / 2
 
 

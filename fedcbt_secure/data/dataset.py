@@ -1,0 +1,86 @@
+"""What was read from a set of files, and the populations in it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pandas as pd
+
+from ..errors import DataError
+from ..text import listing, printable
+from .options import Findings
+from .phenotypes import column_values, having
+from .subjects import Subjects
+
+_MOST_GROUPS = 16
+
+
+class PopulationKey(NamedTuple):
+    group: str = ""
+    hemisphere: str = ""
+
+    @property
+    def name(self) -> str:
+        return "-".join(filter(None, self)) or "all"
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """`hemispheres` maps 'lh', 'rh', 'whole' or '' to subjects. `phenotypes` is indexed by subject id."""
+
+    hemispheres: dict[str, Subjects]
+    phenotypes: pd.DataFrame
+    findings: Findings
+
+    def __repr__(self) -> str:
+        return f"<dataset {self.hemispheres}>"
+
+    @property
+    def subjects(self) -> Subjects:
+        if len(self.hemispheres) > 1:
+            raise DataError("The data holds both hemispheres. Choose lh, rh, or whole for one network over both.")
+        return next(iter(self.hemispheres.values()))
+
+    @property
+    def ids(self) -> list[str]:
+        return list(dict.fromkeys(subject for subjects in self.hemispheres.values() for subject in subjects.ids))
+
+    def column(self, name: str) -> dict[str, str]:
+        """Each subject's value in a phenotype column; subjects without one are absent."""
+        values = column_values(self.phenotypes, name)
+        return {subject: values[subject] for subject in self.ids if subject in values}
+
+    def populations(
+        self, group_column: str | None = None, groups: Mapping[str, Sequence[str]] | None = None
+    ) -> dict[PopulationKey, Subjects]:
+        """Groups x hemispheres. `groups` maps names to codes; without it, a group is named by its code."""
+        if groups and not group_column:
+            raise DataError("Groups need the column that holds their codes. Add --group-column.")
+        members = self._group_members(group_column, groups) if group_column else {"": set(self.ids)}
+        return {
+            PopulationKey(group, side): only(subjects, ids)
+            for group, ids in members.items()
+            for side, subjects in self.hemispheres.items()
+        }
+
+    def _group_members(self, column: str, groups: Mapping[str, Sequence[str]] | None) -> dict[str, set[str]]:
+        values = self.column(column)
+        groups = groups or {f"{column}_{code}": [code] for code in sorted(set(values.values()))}
+        if not 1 <= len(groups) <= _MOST_GROUPS:
+            raise DataError(
+                f"'{printable(column)}' gives {len(groups)} groups; 1 to {_MOST_GROUPS} are supported. "
+                "Name the ones you want with --group NAME=CODE."
+            )
+        members = {name: having(values, codes, column, must_occur=True) for name, codes in groups.items()}
+        grouped = set().union(*members.values())
+        if len(grouped) < sum(map(len, members.values())):
+            raise DataError(f"The groups {listing(members)} share a code. Each subject may be in one group only.")
+        for subject in self.ids:
+            if subject not in grouped:
+                self.findings.leave_out(subject, f"in no group by {printable(column)}")
+        return members
+
+
+def only(subjects: Subjects, ids: set[str]) -> Subjects:
+    rows = [row for row, subject in enumerate(subjects.ids) if subject in ids]
+    return subjects if len(rows) == len(subjects) else subjects.take(rows)
