@@ -35,3 +35,10 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     if close:
         return f"Did you mean '{printable(by_folded[close[0]])}'?"
     return f"Choose from: {listing(by_folded.values(), 12)}." if by_folded else "There is none to choose."
+
+
+def cell_text(value: object) -> str:
+    """A table's cell, for people to read."""
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.4g}"
+    return "" if value is None else str(value)

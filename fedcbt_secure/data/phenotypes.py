@@ -48,11 +48,15 @@ def joined(subjects: Sequence[str], table: Phenotypes, findings: Findings) -> pd
             f"The join with {table.name} is ambiguous: {listing(dict.fromkeys(ambiguous))} could match more than one "
             "row, or share a row. Keep one row a subject, or name the column of ids with --id-column."
         )
-    findings.notes.append(f"{table.name}: {len(rows):,} of {len(subjects):,} subjects matched on '{printable(column)}'.")
+    findings.notes.append(
+        f"{table.name}: {len(rows):,} of {len(subjects):,} subjects matched on '{printable(column)}'."
+    )
     return cells.iloc[list(rows.values())].set_axis(list(rows))
 
 
-def _match(subjects: Sequence[str], cells: Sequence[str], own_key: Key, their_key: Key) -> tuple[dict[str, int], list[str]]:
+def _match(
+    subjects: Sequence[str], cells: Sequence[str], own_key: Key, their_key: Key
+) -> tuple[dict[str, int], list[str]]:
     """The row of each subject that has exactly one, and the subjects for whom that is not clear."""
     rows: dict[str | None, list[int]] = {}
     for row, cell in enumerate(cells):
@@ -71,7 +75,9 @@ def value_key(value: object) -> str:
 
 def column_values(phenotypes: pd.DataFrame, column: str) -> dict[str, str]:
     """Each subject's value, in the first spelling that occurs. Subjects without one are absent."""
-    names = [name for name in phenotypes if name == column] or [n for n in phenotypes if name_key(n) == name_key(column)]
+    names = [name for name in phenotypes if name == column] or [
+        n for n in phenotypes if name_key(n) == name_key(column)
+    ]
     if not names:
         raise DataError(
             f"There is no column '{printable(column)}'. {suggestion(column, map(str, phenotypes))} "

@@ -55,21 +55,29 @@ def read(*paths: str | Path, **options: Any) -> Dataset:
     elif chosen.overlays:
         raise DataError("Overlays are read from FreeSurfer's subject folders. Give a SUBJECTS_DIR.")
     if found.blocks and found.matrices:
-        raise DataError(f"{found.matrices[0].path} holds a matrix and {found.blocks[0].source} regional measures. Give one kind.")
+        raise DataError(
+            f"{found.matrices[0].path} holds a matrix and {found.blocks[0].source} regional measures. Give one kind."
+        )
     if not found.blocks and not found.matrices:
         hint = " It looks like a phenotype table: give it together with the data." if found.phenotypes else ""
         raise DataError(
             f"No regional measures or square matrices were found in {listing(paths)}.{hint} Tables need a row "
             "for each subject, and columns named like lh_cuneus_thickness."
         )
-    hemispheres = assemble(found.blocks, chosen, findings) if found.blocks else assemble_matrices(found.matrices, chosen, findings)
+    hemispheres = (
+        assemble(found.blocks, chosen, findings)
+        if found.blocks
+        else assemble_matrices(found.matrices, chosen, findings)
+    )
     phenotypes = _phenotypes(Dataset(hemispheres, pd.DataFrame(), findings).ids, found, chosen, findings)
     return Dataset(_selected(hemispheres, phenotypes, chosen, findings), phenotypes, findings)
 
 
 def _add_folder(folder: Path, found: _Found, options: ReadOptions, findings: Findings) -> None:
     subjects = subject_folders(folder)
-    found.subject_folders += [subject.absolute() if subject.name else subject.resolve() for subject in subjects]
+    found.subject_folders += [
+        subject.absolute() if subject.name else subject.resolve() for subject in subjects
+    ]
     before = found.sources
     for pattern in ("*", "*/*", "*/*/*", "*/*/*/*"):
         for path in sorted(folder.glob(pattern)):
@@ -80,7 +88,9 @@ def _add_folder(folder: Path, found: _Found, options: ReadOptions, findings: Fin
             return
 
 
-def _add_file(path: Path, found: _Found, options: ReadOptions, findings: Findings, beside_subjects: bool = False) -> None:
+def _add_file(
+    path: Path, found: _Found, options: ReadOptions, findings: Findings, beside_subjects: bool = False
+) -> None:
     path.stat()
     if path.suffix.lower() in arrays.SUFFIXES:
         found.matrices += [] if beside_subjects else [arrays.read_array(path)]
@@ -99,19 +109,33 @@ def _add_file(path: Path, found: _Found, options: ReadOptions, findings: Finding
             elif is_header(sheet.header) or options.id_column in sheet.header:
                 found.phenotypes.append(read_phenotypes(sheet, options))
             else:
-                findings.notes.append(f"{sheet.name} is skipped: it has no regions, no square matrix and no id column.")
+                findings.notes.append(
+                    f"{sheet.name} is skipped: it has no regions, no square matrix and no id column."
+                )
 
 
-def _phenotypes(subjects: Sequence[str], found: _Found, options: ReadOptions, findings: Findings) -> pd.DataFrame:
+def _phenotypes(
+    subjects: Sequence[str], found: _Found, options: ReadOptions, findings: Findings
+) -> pd.DataFrame:
     """The data's own extra columns; a phenotype table's column of the same name replaces one."""
     by_key = {person_key(subject): subject for subject in subjects}
-    own = [each.set_axis([by_key.get(person_key(name), "") for name in each.index]) for each in found.own_columns if each.shape[1]]
-    merged = pd.concat(own).groupby(level=0).first().reindex(subjects) if own else pd.DataFrame(index=subjects)
+    own = [
+        each.set_axis([by_key.get(person_key(name), "") for name in each.index])
+        for each in found.own_columns
+        if each.shape[1]
+    ]
+    merged = (
+        pd.concat(own).groupby(level=0).first().reindex(subjects) if own else pd.DataFrame(index=subjects)
+    )
     if found.phenotypes and tuple(subjects[:1]) == numbered("row", 1):
-        raise DataError("The data has no subject ids, so phenotypes cannot be joined. Add a 'subjects' array or an id column.")
+        raise DataError(
+            "The data has no subject ids, so phenotypes cannot be joined. Add a 'subjects' array or an id column."
+        )
     tables = [joined(subjects, table, findings) for table in found.phenotypes]
     if options.phenotypes and not any(map(len, tables)):
-        raise DataError(f"No id in {listing(options.phenotypes)} matches a subject's, such as '{subjects[0]}'. Check --id-column.")
+        raise DataError(
+            f"No id in {listing(options.phenotypes)} matches a subject's, such as '{subjects[0]}'. Check --id-column."
+        )
     if not any(map(len, tables)):
         return merged
     external = pd.concat(tables).groupby(level=0).last().reindex(subjects)
@@ -131,7 +155,9 @@ def _selected(
             if not dropped and not selects:
                 findings.notes.append(f"No subject was excluded by {printable(column)}.")
             for subject in sorted(dropped):
-                findings.leave_out(subject, f"{'not selected' if selects else 'excluded'} by {printable(column)}")
+                findings.leave_out(
+                    subject, f"{'not selected' if selects else 'excluded'} by {printable(column)}"
+                )
             kept -= dropped
     if not kept:
         raise DataError("No subject is left. Check the data, --select and --exclude.")

@@ -187,7 +187,9 @@ class Subjects:
                 f"The data uses the {self.atlas} atlas, and {other} uses {atlas}. Regions of one name "
                 "differ between atlases, so they cannot be mixed. Export the data with the same atlas."
             )
-        narrowed = self.narrowed(_order(self.regions, regions, "regions", other), _order(self.views, views, "views", other))
+        narrowed = self.narrowed(
+            _order(self.regions, regions, "regions", other), _order(self.views, views, "views", other)
+        )
         return replace(narrowed, regions=tuple(regions), views=tuple(views))
 
     def narrowed(self, regions: list[int], views: list[int]) -> Self:
@@ -229,7 +231,11 @@ def _all_labels(
     regions: Sequence[str] | None,
     views: Sequence[str] | None,
 ) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
-    return _labels(regions, shape[1], "region"), _labels(views, shape[2], "view"), _labels(ids, shape[0], "row")
+    return (
+        _labels(regions, shape[1], "region"),
+        _labels(views, shape[2], "view"),
+        _labels(ids, shape[0], "row"),
+    )
 
 
 def _labels(given: Sequence[str] | None, count: int, what: str) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """A study's real coordinator and real hospitals in one process. Only the transport differs."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 
@@ -7,7 +8,6 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ..cores import spread
-from ..data.subjects import Subjects
 from ..errors import DataError, ProtocolError, StudyStopped
 from ..federation.answers import FARTHEST_SCALE
 from ..federation.coordinator import Coordinator
@@ -16,14 +16,15 @@ from ..federation.keys import PrivateKey
 from ..federation.policy import Policy
 from ..federation.procedure import Schedule
 from ..federation.settings import Settings
-from ..federation.state import Outcome
-from ..federation.study import Population, Study
-from ..federation.switchboard import Observer
+from ..federation.state import Outcome, fresh_state
+from ..federation.study import Study
+from ..federation.sums import Sums
+from ..federation.switchboard import Observer, Patience, Switchboard
 from ..privacy.ledger import Ledger
 from ..secagg.protocol import LEAST_PARTIES, WHY_THREE
+from ..text import printable
+from .sites import Sites
 
-# Each hospital's subjects, by population.
-Holdings = Mapping[str, Mapping[str, Subjects]]
 # Sees every frame that the coordinator sends and receives: (hospital, request, reply).
 Tap = Callable[[str, bytes, bytes], None]
 
@@ -39,7 +40,9 @@ class LocalLink:
         self._outbox: list[tuple[str, bytes]] = []
         self._inbox = deque((name, hospital.hello()) for name, hospital in hospitals.items())
         self._clock = 0.0
-        sizes = [len(part) * len(part.views) * part.edge_count for each in hospitals.values() for part in each.data]
+        sizes = [
+            len(part) * len(part.views) * part.edge_count for each in hospitals.values() for part in each.data
+        ]
         self._map = spread if np.mean(sizes) > _WORTH_A_THREAD else map
 
     def now(self) -> float:
@@ -55,7 +58,9 @@ class LocalLink:
             turn: dict[str, bytes] = {}
             while self._outbox and self._outbox[0][0] not in turn:
                 turn.update([self._outbox.pop(0)])
-            for (name, frame), reply in zip(turn.items(), self._map(self.deliver, list(turn.items())), strict=True):
+            for (name, frame), reply in zip(
+                turn.items(), self._map(self.deliver, list(turn.items())), strict=True
+            ):
                 if reply:
                     self._inbox.append((name, reply))
                     if self._tap:
@@ -78,22 +83,20 @@ class LocalStudy:
 
     def __init__(
         self,
-        holdings: Holdings,
+        sites: Sites,
         settings: Settings,
         *,
-        populations: Sequence[Population] | None = None,
         cohorts: Sequence[Sequence[str]] | None = None,
         least_subjects: int = 10,
         device: str = "cpu",
         unprotected: bool = False,
     ) -> None:
+        holdings = sites.holdings
         if len(holdings) < (1 if unprotected else LEAST_PARTIES):
             raise DataError(
                 f"A study needs at least three hospitals, and there are {len(holdings)}: {WHY_THREE}. Give one "
                 "data set a hospital, or split a pooled one with --hospitals N or --site-column."
             )
-        first = next(iter(holdings.values()))
-        example = next(iter(first.values()))
         atlases = (subjects.atlas for held in holdings.values() for subjects in held.values())
         self.keys = {name: PrivateKey.generate(name) for name in holdings}
         self.coordinator_key = PrivateKey.generate("the coordinator")
@@ -101,8 +104,8 @@ class LocalStudy:
             "simulation",
             self.coordinator_key.card,
             [key.card for key in self.keys.values()],
-            populations or [Population(name=name, regions=subjects.regions) for name, subjects in first.items()],
-            example.views,
+            sites.populations,
+            sites.parts()[0].views,
             next((atlas for atlas in atlases if atlas != "custom"), "custom"),
             settings,
             cohorts,
@@ -113,6 +116,8 @@ class LocalStudy:
         self._unprotected = unprotected or settings.protocol == "plain"
         self.hospitals = {name: self.new_hospital(name, Ledger(None)) for name in holdings}
         self._check_units()
+        if settings.is_private:
+            self._check_people()
 
     def new_hospital(self, name: str, ledger: Ledger) -> Hospital:
         try:
@@ -128,15 +133,48 @@ class LocalStudy:
         except DataError as fault:
             raise DataError(f"At {name}: {fault}") from None
 
-    def run(self, observer: Observer | None = None, schedule: Schedule | None = None, tap: Tap | None = None) -> Outcome:
+    def run(
+        self,
+        observer: Observer | None = None,
+        schedule: Schedule | None = None,
+        tap: Tap | None = None,
+        divisors: np.ndarray | None = None,
+    ) -> Outcome:
+        """`divisors` replace the study's own scaling, so that baselines can share one study's units."""
+        state = fresh_state(self.study)
+        if divisors is not None:
+            state.outcome.divisors, state.scaling_sums = divisors, sys.maxsize
         with threadpool_limits(1):
             link = LocalLink(self.hospitals, tap)
-            return Coordinator(self.study, link, observer=observer, schedule=schedule).learn()
+            return Coordinator(self.study, link, state=state, observer=observer, schedule=schedule).learn()
+
+    def sums(self) -> Sums:
+        """The coordinator's access to the hospitals, for a coordinator that picks its own questions."""
+        board = Switchboard(self.study, LocalLink(self.hospitals), Observer())
+        sums = Sums(self.study, board, Patience(), Observer(), start=1)
+        sums.wait_for_all(1)
+        return sums
+
+    def _check_people(self) -> None:
+        """Epsilon is for one row. The same person at two hospitals would be protected less than stated."""
+        holder: dict[tuple[int, str, int], str] = {}
+        for name, hospital in self.hospitals.items():
+            for population, subjects in enumerate(hospital.data):
+                for subject, values in zip(subjects.ids, subjects.values, strict=True):
+                    if (
+                        other := holder.setdefault((population, subject, hash(values.tobytes())), name)
+                    ) != name:
+                        raise DataError(
+                            f"{name} and {other} both hold {printable(subject)}. With DP, each subject may be at one hospital only."
+                        )
 
     def _check_units(self) -> None:
         """What hospitals would find out after scaling, told up front and by name."""
         means = np.array(
-            [np.mean([part.view_means().mean(axis=0) for part in each.data], axis=0) for each in self.hospitals.values()]
+            [
+                np.mean([part.view_means().mean(axis=0) for part in each.data], axis=0)
+                for each in self.hospitals.values()
+            ]
         )
         for view, column in zip(self.study.views, means.T, strict=True):
             if column.max() > FARTHEST_SCALE * column.min():

@@ -91,7 +91,9 @@ def _what_leaves(study: Study) -> list[str]:
 
 def _who_sees(study: Study) -> list[str]:
     if not is_protected(study):
-        return ["UNPROTECTED: the coordinator can read each hospital's own updates. This is a baseline for experiments."]
+        return [
+            "UNPROTECTED: the coordinator can read each hospital's own updates. This is a baseline for experiments."
+        ]
     if study.protocol.survives_dropouts:
         seen = (
             f"The coordinator can open a sum over any {study.threshold} or more of the {len(study.names)} hospitals. "
@@ -125,7 +127,9 @@ def _what_breaks(study: Study) -> list[str]:
 def _differential_privacy(study: Study) -> list[str]:
     account = privacy_account(study)
     if account is None:
-        return ["Off. Sums and templates are exact, so someone who holds a subject's scan can test whether it took part."]
+        return [
+            "Off. Sums and templates are exact, so someone who holds a subject's scan can test whether it took part."
+        ]
     shares: dict[str, float] = {}
     for release in account["releases"]:
         shares[release["purpose"]] = shares.get(release["purpose"], 0) + release["share"]
@@ -133,5 +137,8 @@ def _differential_privacy(study: Study) -> list[str]:
         f"On, for adding or removing one subject: epsilon {account['epsilon']:.3g} and delta {account['delta']:g} "
         "for everything in the list above together.",
         f"If every other hospital colludes with the coordinator: epsilon {account['epsilon_if_all_peers_collude']:.3g}.",
-        *(f"{share:.0%} of the budget goes to {purposes_of(study)[name]} ({name})." for name, share in shares.items()),
+        *(
+            f"{share:.0%} of the budget goes to {purposes_of(study)[name]} ({name})."
+            for name, share in shares.items()
+        ),
     ]

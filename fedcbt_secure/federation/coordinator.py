@@ -46,10 +46,14 @@ class Coordinator:
         # A study can finish in seconds, so one that began with whoever came first would leave the others out.
         if state.scaling_sums or self._patience.start_with_any:
             sums.wait_for_all(self._patience.reply)
-        elif not self._board.wait_until(lambda: len(self._board.present) == len(self._study.names), self._patience.wait):
+        elif not self._board.wait_until(
+            lambda: len(self._board.present) == len(self._study.names), self._patience.wait
+        ):
             raise self._board.give_up(name for name in self._study.names if name not in self._board.present)
         try:
-            for _ in procedure(self._study, state, sums, self._patience, self._observer, self._schedule).steps():
+            for _ in procedure(
+                self._study, state, sums, self._patience, self._observer, self._schedule
+            ).steps():
                 self._save(state)
         except StudyStopped:
             self._pass_on_fatal_refusal()
@@ -82,7 +86,11 @@ class Coordinator:
         """Hospitals outwait a coordinator that merely ran out of patience, but not the end of the study."""
         for fault in self._board.benched.values():
             if fault.code == "out-of-range":
-                stop = Stop(self._study.digest, fault.code, "The study has ended: a hospital's value was out of range.")
+                stop = Stop(
+                    self._study.digest,
+                    fault.code,
+                    "The study has ended: a hospital's value was out of range.",
+                )
                 for name in list(self._board.present):
                     self._board.send(name, messages.encode(stop))
                 return

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ..errors import FedCBTError, NetworkError, SettingsError, StorageError, StudyStopped
+from ..errors import FedCBTError, NetworkError, StorageError, StudyStopped
 from ..files import claim_folder, write_atomically
 from ..text import listing
 from ..transport.client import Client
@@ -43,8 +43,9 @@ def study_folder(out: Path, study: Study, key: PrivateKey, overwrite: bool = Fal
     marker, owner = out / ".study", study.digest + key.card.signing_key
     if not (marker.is_file() and marker.read_bytes() == owner):
         claim_folder(out, overwrite)
+        # A report marks a finished study, and a checkpoint a begun one.
         (out / CHECKPOINT).unlink(missing_ok=True)
-        (out / "summary.json").unlink(missing_ok=True)
+        (out / "report.html").unlink(missing_ok=True)
         write_atomically(marker, owner)
     try:
         with FileLock(out / ".lock", timeout=0):
@@ -54,16 +55,24 @@ def study_folder(out: Path, study: Study, key: PrivateKey, overwrite: bool = Fal
 
 
 def coordinate(
-    study: Study, key: PrivateKey, out: Path, address: str, store: Store, patience: Patience, observer: Observer
+    study: Study,
+    key: PrivateKey,
+    out: Path,
+    address: str,
+    store: Store,
+    patience: Patience,
+    observer: Observer,
+    on_listening: Callable[[str], None] = lambda _: None,
 ) -> None:
     """Run or resume a study, store its outcome, and deliver it."""
-    if key.card != study.coordinator:
-        raise SettingsError(f"The key of '{key.name}' is not that of the study's coordinator. Pass the right --key.")
     checkpoint = out / CHECKPOINT
     state = read_checkpoint(checkpoint, study) if checkpoint.exists() else None
     allowed = {hospital.name: hospital.transport_key for hospital in study.hospitals}
     with Server(address, key.transport, allowed, largest_message(study)) as server:
-        observer.note(f"{'Resuming' if state else 'Starting'} study {study.fingerprint}. Listening on {server.address}.")
+        observer.note(
+            f"{'Resuming' if state else 'Starting'} study {study.fingerprint}. Listening on {server.address}."
+        )
+        on_listening(server.address)
         coordinator = Coordinator(
             study,
             server,
@@ -74,12 +83,16 @@ def coordinate(
         )
         store(coordinator.learn())
         if missing := coordinator.deliver():
-            observer.note(f"No receipt for the result came from {listing(missing)}. Run this again to offer it again.")
+            observer.note(
+                f"No receipt for the result came from {listing(missing)}. Run this again to offer it again."
+            )
 
 
 def _client(hospital: Hospital, key: PrivateKey, route: Route) -> Client:
     study = hospital.study
-    return Client(route.address, key.transport, study.coordinator.transport_key, largest_message(study), route.proxy)
+    return Client(
+        route.address, key.transport, study.coordinator.transport_key, largest_message(study), route.proxy
+    )
 
 
 def check_connection(hospital: Hospital, key: PrivateKey, route: Route) -> None:

@@ -19,9 +19,7 @@ class PrivateProcedure(Procedure):
     scaling_steps = (("magnitude", 0), *(("scale", step) for step in range(SCALE_STEPS)))
 
     def _noise(self, question: Question, opened: Opened) -> float:
-        """The standard deviation of the noise in an opened sum."""
-        shares = len(opened.contributors) / self.study.honest_in_a_sum
-        return self.study.budget.noise(question.purpose, question.step) * shares**0.5
+        return self.study.noise_in_sum(question.purpose, question.step, len(opened.contributors))
 
     def trust(self) -> float:
         return statistics.trust_in_divisors(self.state.outcome.divisor_error)
@@ -57,16 +55,23 @@ class PrivateProcedure(Procedure):
         working.typical_distance = statistics.TYPICAL_DISTANCE + 3 * learned.edge_noise
         working.direct_settled = working.direct_steps + 1 == DIRECT_STEPS
         clean = denoise.denoise if working.direct_settled else denoise.shrink_spectrum
-        learned.direct, learned.contributors = clean(working.noisy_direct, learned.edge_noise), opened.contributors
+        learned.direct, learned.contributors = (
+            clean(working.noisy_direct, learned.edge_noise),
+            opened.contributors,
+        )
 
     def first_weights(self) -> np.ndarray:
-        return denoise.warm_start(self.study.network(self.population), self.learned.direct, self.study.settings.seed)
+        return denoise.warm_start(
+            self.study.network(self.population), self.learned.direct, self.study.settings.seed
+        )
 
     def learning_rate(self) -> float:
         return _LEARNING_RATE
 
     def network_template(self, weights: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
-        centre = denoise.public_template(self.study.network(self.population), weights, self.study.settings.seed)
+        centre = denoise.public_template(
+            self.study.network(self.population), weights, self.study.settings.seed
+        )
         question = self.ask("template", weights=packed(weights, "<f4"), template=packed(centre))
         opened = self.sums.everyone(question)
         gap, noise = statistics.read_template(opened.total, self._noise(question, opened))

@@ -75,7 +75,9 @@ def divisors_in(question: Question, study: Study) -> np.ndarray:
 
 def purposes_of(study: Study) -> dict[str, str]:
     """The purposes that this study's settings allow."""
-    unused = {"train", "validate", "template"} if not study.rounds else set() if study.validates else {"validate"}
+    unused = (
+        {"train", "validate", "template"} if not study.rounds else set() if study.validates else {"validate"}
+    )
     purposes = PRIVATE_PURPOSES if study.settings.is_private else EXACT_PURPOSES
     return {purpose: meaning for purpose, meaning in purposes.items() if purpose not in unused}
 
@@ -83,7 +85,9 @@ def purposes_of(study: Study) -> dict[str, str]:
 def read_question(content: bytes, study: Study) -> Question:
     question = parse(_QUESTION, content)
     if question.purpose not in purposes_of(study) or question.population >= len(study.populations):
-        raise ProtocolError("bad-question", "The request asks for something that this study does not release.")
+        raise ProtocolError(
+            "bad-question", "The request asks for something that this study does not release."
+        )
     return question
 
 
@@ -108,13 +112,17 @@ def encoding_of(study: Study, purpose: str) -> FixedPoint:
 def sum_for(study: Study, number: int, offers: tuple[Offer, ...], question: Question, content: bytes) -> Sum:
     """The sum that a request stands for. `content` is the question exactly as it was sent."""
     length = answer_length(study, question.purpose, question.population)
-    return Sum.of(study.digest, number, offers, content, length, encoding_of(study, question.purpose), study.threshold)
+    return Sum.of(
+        study.digest, number, offers, content, length, encoding_of(study, question.purpose), study.threshold
+    )
 
 
 def largest_message(study: Study) -> int:
     """A bound, in bytes, on any honest message of this study, the result included."""
     values = sum(
-        4 * population.edge_count + 4 * study.network(index).size + study.rounds * (2 + len(study.names) // 8 + 1)
+        4 * population.edge_count
+        + 4 * study.network(index).size
+        + study.rounds * (2 + len(study.names) // 8 + 1)
         for index, population in enumerate(study.populations)
     )
     return 8 * values + 1024 * len(study.names) * len(study.populations) + 2**16

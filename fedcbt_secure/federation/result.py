@@ -51,7 +51,9 @@ class StudyResult:
     @property
     def only(self) -> PopulationResult:
         if len(self.populations) > 1:
-            raise SettingsError(f"The study has several populations. Pick one by name: {listing(self.populations)}.")
+            raise SettingsError(
+                f"The study has several populations. Pick one by name: {listing(self.populations)}."
+            )
         return next(iter(self.populations.values()))
 
     @property
@@ -87,7 +89,8 @@ def result_of(study: Study, outcome: Outcome) -> StudyResult:
             "hospitals": study.names,
             "cohorts": study.cohorts,
             "template_from": learned.contributors,
-            "settings": msgspec.structs.asdict(study.settings) | {"rounds": study.rounds or None, "fraction": study.fraction},
+            "settings": msgspec.structs.asdict(study.settings)
+            | {"rounds": study.rounds or None, "fraction": study.fraction},
             "training_fd": learned.distances,
             "correlation_with_direct": correlation(template, learned.direct),
             "privacy": _privacy(study, outcome, learned),
@@ -99,7 +102,14 @@ def result_of(study: Study, outcome: Outcome) -> StudyResult:
         }
         matrices = (to_matrix(edges.astype(np.float64)) for edges in (template, learned.direct))
         results[population.name] = PopulationResult(
-            population.name, next(matrices), next(matrices), population.regions, study.views, outcome.divisors, model, summary
+            population.name,
+            next(matrices),
+            next(matrices),
+            population.regions,
+            study.views,
+            outcome.divisors,
+            model,
+            summary,
         )
     return StudyResult(results)
 
@@ -107,12 +117,17 @@ def result_of(study: Study, outcome: Outcome) -> StudyResult:
 @cache
 def versions() -> dict[str, str]:
     libraries = ("numpy", "numba", "torch", "torch-geometric", "opacus", "cryptography", "pyzmq")
-    return {"fedcbt-secure": __version__, "python": platform.python_version()} | {name: version(name) for name in libraries}
+    return {"fedcbt-secure": __version__, "python": platform.python_version()} | {
+        name: version(name) for name in libraries
+    }
 
 
 def _privacy(study: Study, outcome: Outcome, learned: Learned) -> dict[str, Any] | None:
     account = privacy_account(study)
-    return account and account | {"edge_noise": learned.edge_noise, "divisor_relative_error": outcome.divisor_error}
+    return account and account | {
+        "edge_noise": learned.edge_noise,
+        "divisor_relative_error": outcome.divisor_error,
+    }
 
 
 def _history(study: Study, learned: Learned) -> list[dict[str, Any]]:

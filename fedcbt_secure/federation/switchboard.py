@@ -30,6 +30,12 @@ class Link(Protocol):
 class Observer:
     """Hears how a study is going. This one stays silent."""
 
+    def planned(self, study: Study) -> None:
+        """A simulated study is about to start."""
+
+    def attendance(self, text: str) -> None:
+        """Who came, and for whom the study waits."""
+
     def note(self, text: str) -> None:
         """Something that a person watching should read."""
 
@@ -62,7 +68,11 @@ class Switchboard:
 
     def ready(self, blocks: Iterable[Cohort] | None = None) -> list[Cohort]:
         """The blocks (all of the study's by default) whose members are all here."""
-        return [block for block in (self._study.blocks if blocks is None else blocks) if self.present.issuperset(block)]
+        return [
+            block
+            for block in (self._study.blocks if blocks is None else blocks)
+            if self.present.issuperset(block)
+        ]
 
     def are_enough(self, blocks: Sequence[Cohort]) -> bool:
         return sum(map(len, blocks)) >= self._study.threshold
@@ -116,7 +126,7 @@ class Switchboard:
     def announce_wait(self, names: Iterable[str]) -> None:
         waiting_for = list(names)
         if waiting_for and waiting_for != self._waiting_for:
-            self._observer.note(f"Waiting for {listing(waiting_for)}.")
+            self._observer.attendance(f"Waiting for {listing(waiting_for)}.")
         self._waiting_for = waiting_for
 
     def give_up(self, names: Iterable[str]) -> StudyStopped:
@@ -130,7 +140,8 @@ class Switchboard:
     def _accept(self, name: str, message: FromHospital) -> tuple[str, Answer] | None:
         if message.study != self._study.digest:
             raise ProtocolError(
-                "other-study", f"The study files differ. The coordinator's has the fingerprint {self._study.fingerprint}."
+                "other-study",
+                f"The study files differ. The coordinator's has the fingerprint {self._study.fingerprint}.",
             )
         match message:
             case Hello(offer=offer):
@@ -158,4 +169,4 @@ class Switchboard:
         self.benched.pop(name, None)
         if name not in self.present:
             self.present.add(name)
-            self._observer.note(f"{name} connected ({len(self.present)} of {len(self._study.names)}).")
+            self._observer.attendance(f"{name} connected ({len(self.present)} of {len(self._study.names)}).")

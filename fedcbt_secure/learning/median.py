@@ -29,7 +29,11 @@ def mean_pull(template: Array, data: Scaled) -> Array:
 
 def weiszfeld_step(template: Array, pull: Array, tolerance: float = 1e-3) -> tuple[Array, float, bool]:
     """The next template, the subjects' typical distance from this one, and whether that is the end."""
-    return template + pull[:-1] / pull[-1], float(1 / pull[-1]), bool(np.sqrt(np.mean(pull[:-1] ** 2)) < tolerance)
+    return (
+        template + pull[:-1] / pull[-1],
+        float(1 / pull[-1]),
+        bool(np.sqrt(np.mean(pull[:-1] ** 2)) < tolerance),
+    )
 
 
 def geometric_median(data: Scaled) -> Array:

@@ -82,7 +82,10 @@ class Network:
         for layer, (inputs, _) in enumerate(self.channels):
             # The paper keeps torch's ranges. Ours keep the activations' size from layer to layer.
             filter_gain, root_gain = (0.3 / inputs**0.5, 3**0.5) if self.region_features else (1, 1)
-            for part, reach in (("filters", filter_gain / self.views**0.5), ("root", root_gain / inputs**0.5)):
+            for part, reach in (
+                ("filters", filter_gain / self.views**0.5),
+                ("root", root_gain / inputs**0.5),
+            ):
                 parts[f"{part}{layer}"][:] = random.uniform(-reach, reach, parts[f"{part}{layer}"].shape)
             if self.region_features and self.rectifies(layer):
                 parts[f"bias{layer}"][:] = 0.1

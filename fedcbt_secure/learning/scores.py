@@ -45,7 +45,9 @@ def centralities(edges: Array) -> Array:
 
 def mean_centralities(data: Scaled) -> Array:
     """[3, R]: centralities averaged over subjects and views."""
-    return np.sum(list(data.map(lambda edges: centralities(edges).mean(axis=2).sum(axis=1))), axis=0) / len(data)
+    return np.sum(list(data.map(lambda edges: centralities(edges).mean(axis=2).sum(axis=1))), axis=0) / len(
+        data
+    )
 
 
 def topology_divergence(template: Array, of_subjects: Array) -> Array:

@@ -26,7 +26,11 @@ class _Convolve(torch.autograd.Function):
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         nodes, edges, filters, root, _ = (tensor.detach().numpy() for tensor in context.saved_tensors)
         for_nodes, *per_subject = convolve_backward(nodes, edges, filters, root, upstream.numpy())
-        return torch.from_numpy(for_nodes), None, *(torch.from_numpy(each.sum(axis=0)) for each in per_subject)
+        return (
+            torch.from_numpy(for_nodes),
+            None,
+            *(torch.from_numpy(each.sum(axis=0)) for each in per_subject),
+        )
 
 
 class FusedNNConv(NNConv):
@@ -39,7 +43,9 @@ class FusedNNConv(NNConv):
     def fused(self, nodes: Tensor, edges: Tensor) -> Tensor:
         """Nodes [S, R, in] and edges [S, V, E] to [S, R, out], on the CPU. Edges get no gradient."""
         linear = self.nn[0]
-        filters = torch.cat([linear.weight.T, linear.bias[None]]).view(-1, self.in_channels, self.out_channels)
+        filters = torch.cat([linear.weight.T, linear.bias[None]]).view(
+            -1, self.in_channels, self.out_channels
+        )
         return _Convolve.apply(nodes, edges, filters, self.lin.weight.T, self.bias)
 
 
@@ -59,7 +65,9 @@ class DGN(nn.Module):
     def load(cls, path: str | Path) -> Self:
         """The model in a study's `model.safetensors`."""
         state = load_file(path)
-        widths = tuple(len(state[f"layers.{n}.bias"]) for n in range(len(state)) if f"layers.{n}.bias" in state)
+        widths = tuple(
+            len(state[f"layers.{n}.bias"]) for n in range(len(state)) if f"layers.{n}.bias" in state
+        )
         regions, features = state["start"].shape if "start" in state else (2, 0)
         model = cls(Network(regions, state["layers.0.nn.0.weight"].shape[1], widths, features))
         model.load_state_dict(state)

@@ -60,14 +60,19 @@ def _epsilon(budget: Budget, noise_factor: float) -> float:
 
 
 @cache
-def calibrate(*, epsilon: float, delta: float, training_steps: int, sample_rate: float, repeats: int) -> Budget:
+def calibrate(
+    *, epsilon: float, delta: float, training_steps: int, sample_rate: float, repeats: int
+) -> Budget:
     """The budget whose accounted epsilon is just under `epsilon`. It depends on public settings alone."""
     plan = [(purpose, step, 1, 1.0, share) for (purpose, step), share in _SCALING_SHARES.items()]
     # Later steps start nearer the median, so the same budget buys more there.
     ramp = DIRECT_STEPS * (DIRECT_STEPS + 1) / 2
     plan += [("direct", step, 1, 1.0, _DIRECT_SHARE * (step + 1) / ramp) for step in range(DIRECT_STEPS)]
     if training_steps:
-        plan += [("train", 0, training_steps, sample_rate, _TRAINING_SHARE), ("template", 0, 1, 1.0, _TEMPLATE_SHARE)]
+        plan += [
+            ("train", 0, training_steps, sample_rate, _TRAINING_SHARE),
+            ("template", 0, 1, 1.0, _TEMPLATE_SHARE),
+        ]
     whole = sum(entry[-1] for entry in plan)
 
     def budget_at(mu: float) -> Budget:

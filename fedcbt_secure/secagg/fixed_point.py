@@ -54,6 +54,7 @@ class FixedPoint:
     def decode(self, words: np.ndarray) -> np.ndarray:
         if words[-CHECK_WORDS:].any():
             raise ProtocolError(
-                "noise", "The masks did not cancel: the hospitals were not all asked the same, or one misbehaved."
+                "noise",
+                "The masks did not cancel: the hospitals were not all asked the same, or one misbehaved.",
             )
         return words[:-CHECK_WORDS].view(f"<i{self.bits // 8}") * 2.0**-self.fraction_bits

@@ -13,7 +13,6 @@ from .party import Party
 from .protocol import (
     LEAST_PARTIES,
     WHY_THREE,
-    Contributing,
     Opened,
     Protocol,
     Sum,
@@ -57,31 +56,38 @@ class LocalGroup:
         offers = [party.offer for name, party in self.parties.items() if name not in without]
         return Sum.of(self._study, self._sums, offers, b"", length, encoding, self.threshold)
 
-    def hospitals(self, task: Sum, vectors: Sequence[np.ndarray], leaving: Mapping[str, int] | None = None) -> Exchange:
-        """The hospitals' side of a sum. `leaving` maps a name to the first stage that it does not answer."""
-        running: dict[str, Contributing] = {}
+    def hospital(
+        self, task: Sum, name: str, values: Callable[[], np.ndarray]
+    ) -> Callable[[int, bytes], bytes]:
+        """One hospital's side of a sum: its answer to each stage's message."""
+        running = self.protocol.start(task, self.parties[name], values)
+        return lambda stage, message: running.send(message) if stage else next(running)
 
-        def answer(stage: int, name: str, message: bytes) -> bytes:
-            if stage:
-                return running[name].send(message)
-            running[name] = self.protocol.start(task, self.parties[name], lambda: vectors[int(name)])
-            return next(running[name])
-
+    def hospitals(
+        self, task: Sum, vectors: Sequence[np.ndarray], leaving: Mapping[str, int] | None = None
+    ) -> Exchange:
+        """All hospitals' side of a sum. `leaving` maps a name to the first stage that it does not answer."""
+        answer = {name: self.hospital(task, name, vectors[int(name)].ravel) for name in task.participants}
         return lambda stage, messages: {
-            name: answer(stage, name, message)
+            name: answer[name](stage, message)
             for name, message in messages.items()
             if stage < (leaving or {}).get(name, stage + 1)
         }
 
     def sum(
-        self, arrays: Sequence[ArrayLike], *, bound: float, bits: int = 32, leaving: Mapping[str, int] | None = None
+        self,
+        arrays: Sequence[ArrayLike],
+        *,
+        bound: float,
+        bits: int = 32,
+        leaving: Mapping[str, int] | None = None,
     ) -> Opened:
         shaped = [np.asarray(array) for array in arrays]
         alike = len(shaped) == len(self.parties) and len({array.shape for array in shaped}) == 1
         if not alike or any(array.dtype.kind not in "fiub" for array in shaped):
             raise SettingsError(f"Give {len(self.parties)} arrays of real numbers, all of one shape.")
         task = self.new_sum(shaped[0].size, FixedPoint.fitting(bound, len(shaped), bits))
-        opened = drive(self.protocol, task, self.hospitals(task, [array.ravel() for array in shaped], leaving))
+        opened = drive(self.protocol, task, self.hospitals(task, shaped, leaving))
         return Opened(opened.total.reshape(shaped[0].shape), opened.contributors)
 
 

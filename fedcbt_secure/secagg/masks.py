@@ -19,7 +19,9 @@ _ZEROS = memoryview(bytes(1 << 17))
 def digest(label: str, *fields: bytes) -> bytes:
     """SHA-256 over a label and fields, each behind its length, so that no two lists hash alike."""
     state = hashes.Hash(_SHA256)
-    state.update(b"".join(len(field).to_bytes(4) + field for field in (f"fedcbt/1/{label}".encode(), *fields)))
+    state.update(
+        b"".join(len(field).to_bytes(4) + field for field in (f"fedcbt/1/{label}".encode(), *fields))
+    )
     return state.finalize()
 
 
@@ -31,13 +33,18 @@ def agree(private: X25519PrivateKey, public: bytes) -> bytes:
     try:
         return private.exchange(X25519PublicKey.from_public_bytes(public))
     except ValueError:
-        raise ProtocolError("weak-key", "A peer's key is malformed, or would give a secret known to all.") from None
+        raise ProtocolError(
+            "weak-key", "A peer's key is malformed, or would give a secret known to all."
+        ) from None
 
 
 def apply_masks(words: np.ndarray, masks: Iterable[tuple[bytes, bool]]) -> None:
     """Add (True) or subtract (False) the AES-256-CTR stream of each key, in place."""
     streams = [
-        (Cipher(algorithms.AES(key), _COUNTER_FROM_ZERO).encryptor().update_into, np.add if adds else np.subtract)
+        (
+            Cipher(algorithms.AES(key), _COUNTER_FROM_ZERO).encryptor().update_into,
+            np.add if adds else np.subtract,
+        )
         for key, adds in masks
     ]
     step = len(_ZEROS) // words.itemsize

@@ -91,7 +91,9 @@ def parse(decoder: msgspec.msgpack.Decoder[Parsed], content: bytes | memoryview)
         return decoder.decode(content)
     except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
         # The decoder's own text could quote the message, so it is left out.
-        raise ProtocolError("malformed", "A message does not have the form that the protocol gives it.") from None
+        raise ProtocolError(
+            "malformed", "A message does not have the form that the protocol gives it."
+        ) from None
 
 
 def decode_from_hospital(frame: bytes) -> FromHospital:
@@ -105,6 +107,7 @@ def decode_from_coordinator(frame: bytes) -> FromCoordinator:
 def _after_version(frame: bytes) -> memoryview:
     if frame[:1] != bytes([VERSION]):
         raise ProtocolError(
-            "wrong-version", f"A message is not in version {VERSION} of the protocol. Run the same release everywhere."
+            "wrong-version",
+            f"A message is not in version {VERSION} of the protocol. Run the same release everywhere.",
         )
     return memoryview(frame)[1:]

@@ -36,7 +36,9 @@ class Server:
             self._router.bind(target)
         except zmq.ZMQError as fault:
             self._context.destroy(linger=0)
-            raise NetworkError(f"Cannot listen on {address}: {zmq.strerror(fault.errno or 0)}. Choose another with --listen.") from None
+            raise NetworkError(
+                f"Cannot listen on {address}: {zmq.strerror(fault.errno or 0)}. Choose another with --listen."
+            ) from None
         self.address = self._router.getsockopt_string(zmq.LAST_ENDPOINT).removeprefix("tcp://")
         self._poller = zmq.Poller()
         self._poller.register(self._gate, zmq.POLLIN)

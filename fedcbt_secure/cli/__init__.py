@@ -1,0 +1,70 @@
+"""The `fedcbt` command. Each module here is one command, and imports heavy things only when it runs."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from types import FrameType
+
+from .. import __version__
+from ..errors import FedCBTError
+from ..text import printable
+
+_COMMANDS = "demo simulate inspect convert keygen study coordinator hospital ledger evaluate reproduce compare audit bench report"
+
+
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="fedcbt", description="Learn one connectional brain template together, without sharing data."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name in _COMMANDS.split():
+        module = import_module(f"{__name__}.{name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.set_defaults(run=module.run)
+        module.configure(command)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    # The work is spread over cores by batch and by hospital. Threads inside BLAS would only fight with that.
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    options = build_parser().parse_args(arguments)
+    earlier = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        options.run(options)
+        sys.stdout.flush()
+    except FedCBTError as fault:
+        return _fail(str(fault))
+    except KeyboardInterrupt as stop:
+        print("\nStopped. What was already saved is kept.", file=sys.stderr)
+        return 143 if isinstance(stop, _Terminated) else 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as fault:
+        return _fail(
+            f"{fault.strerror or fault}: {fault.filename or 'the system refused'}. Mend that, and run the command again."
+        )
+    except MemoryError:
+        return _fail("The machine ran out of memory. Use fewer subjects or regions, or a larger machine.")
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    return 0
+
+
+def _fail(message: str) -> int:
+    print(f"fedcbt: error: {printable(message)}", file=sys.stderr)
+    return 1
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    raise _Terminated

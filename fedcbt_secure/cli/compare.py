@@ -1,0 +1,82 @@
+"""Show how two templates differ, and test the difference where the subjects are at hand."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import SettingsError
+from . import options as shared
+from .console import say, show_table, warn_about
+
+if TYPE_CHECKING:
+    from ..experiments.comparison import PermutationTest
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("first", type=Path, metavar="A", help="a result folder")
+    parser.add_argument("second", type=Path, metavar="B", help="another")
+    shared.add_output(parser, required=False)
+    shared.add_data(parser, "--data")
+    shared.add_groups(parser)
+    sites = parser.add_mutually_exclusive_group()
+    sites.add_argument("--site-column", metavar="COLUMN", help="labels are shuffled within these sites")
+    sites.add_argument("--one-site", action="store_true", help="all subjects come from one site")
+    parser.add_argument(
+        "--permutations", type=int, default=2000, metavar="N", help="shuffles of the labels (2000)"
+    )
+    shared.add_settings(parser, ("seed",))
+
+
+def run(options: argparse.Namespace) -> None:
+    from ..experiments.comparison import compare, save_comparison
+    from ..files import claim_folder
+    from ..report.outputs import read_result
+
+    first, second = read_result(options.first), read_result(options.second)
+    if options.out:
+        claim_folder(options.out, options.overwrite)
+    comparison = compare(
+        first, second, _test(options, first.summary, second.summary) if options.data else None
+    )
+    for sentence in comparison.findings:
+        say(sentence)
+    show_table(comparison.regions[:5])
+    show_table(comparison.edges[:5])
+    say(
+        f"Report: {save_comparison(comparison, options.out)}"
+        if options.out
+        else "For figures and full tables, add --out DIR."
+    )
+
+
+def _test(options: argparse.Namespace, summary: dict[str, Any], other: dict[str, Any]) -> "PermutationTest":
+    from ..data.dataset import only
+    from ..experiments.comparison import permutation_test
+    from .loading import dataset_from, populations_from, reading_like
+
+    if not (options.site_column or options.one_site):
+        raise SettingsError(
+            "Sites differ more than groups do, so the test must know them. Give --site-column, or --one-site."
+        )
+    dataset = dataset_from(
+        options, **reading_like(summary["atlas"], summary["views"], {summary["hemisphere"]})
+    )
+    groups = list(populations_from(options, dataset).values())
+    if len(groups) != 2 or summary["hemisphere"] != other["hemisphere"]:
+        raise SettingsError(
+            "The test compares two groups in one hemisphere. Give --group-column, and two --group NAME=CODE."
+        )
+    site_of = dataset.column(options.site_column) if options.site_column else dict.fromkeys(dataset.ids, "")
+    for subject in set(dataset.ids) - site_of.keys():
+        dataset.findings.leave_out(subject, "no site")
+    warn_about(dataset.findings)
+    first, second = (
+        only(group, set(site_of)).aligned(
+            summary["regions"], summary["views"], summary["atlas"], "the template"
+        )
+        for group in groups
+    )
+    sites = [site_of[subject] for subject in (*first.ids, *second.ids)]
+    return permutation_test(
+        first, second, sites, permutations=options.permutations, seed=shared.settings_from(options).seed
+    )

@@ -1,0 +1,61 @@
+"""What commands print. Results go to standard output, and progress and notes to standard error."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from ..data.options import Findings
+from ..text import cell_text, listing, printable
+
+if TYPE_CHECKING:
+    from ..federation.result import StudyResult
+
+
+def say(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def show_table(records: Sequence[Mapping[str, object]], columns: Sequence[str] | None = None) -> None:
+    names = columns or list(dict.fromkeys(name for record in records for name in record))
+    rows = [
+        list(map(printable, names)),
+        *([printable(cell_text(record.get(name))) for name in names] for record in records),
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def describe(findings: Findings, most: int = 6) -> list[str]:
+    lines = list(findings.notes)
+    lines += [
+        f"Left out {len(subjects):,} ({reason}): {listing(subjects, most)}"
+        for reason, subjects in findings.left_out.items()
+    ]
+    if findings.outliers:
+        lines.append(f"Kept, but check these gross outliers: {listing(findings.outliers, most)}")
+    return lines
+
+
+def warn_about(findings: Findings) -> None:
+    for line in describe(findings):
+        print(printable(line), file=sys.stderr)
+
+
+def show_result(result: "StudyResult") -> None:
+    for name, population in result.populations.items():
+        summary = population.summary
+        distances = ", ".join(f"{fd:.4g} ({method})" for method, fd in summary["training_fd"].items())
+        how = f"{summary['rounds_run']} rounds of DGN" if summary["method"] == "dgn" else "the direct method"
+        say(
+            f"Template of {name}: {len(population.regions)} regions, by {how}."
+            + f" FD {distances}." * bool(distances)
+        )
+        if absent := [
+            hospital for hospital in summary["hospitals"] if hospital not in summary["template_from"]
+        ]:
+            say(f"It does not include {listing(absent)}, whose cohort was away at the end.")
+    if privacy := summary["privacy"]:
+        say(
+            f"Epsilon {privacy['epsilon']:.3g} at delta {privacy['delta']:g}; {privacy['epsilon_if_all_peers_collude']:.3g} if all peers collude."
+        )

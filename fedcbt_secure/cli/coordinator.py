@@ -1,0 +1,77 @@
+"""Coordinate a real study. The same command resumes it."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from . import options as shared
+from .console import say, show_result
+from .keygen import ask_passphrase
+
+if TYPE_CHECKING:
+    from ..federation.state import Outcome
+    from ..federation.study import Study
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("study", type=Path)
+    add("--key", type=Path, required=True, help="the coordinator's private key")
+    add(
+        "--listen",
+        default="127.0.0.1:5577",
+        metavar="HOST:PORT",
+        help="0.0.0.0:PORT lets other machines in (%(default)s)",
+    )
+    add(
+        "--reply-timeout",
+        type=shared.seconds,
+        default=120,
+        metavar="S",
+        help="seconds until a slow cohort sits a round out (120)",
+    )
+    add(
+        "--wait",
+        type=shared.seconds,
+        default=3600,
+        metavar="S",
+        help="seconds to wait when the study cannot go on (3600)",
+    )
+    add(
+        "--start-with-any",
+        action="store_true",
+        help="start without a cohort that has not come by the reply timeout",
+    )
+    shared.add_output(parser)
+
+
+def store(study: "Study", outcome: "Outcome", out: Path) -> None:
+    from ..federation.result import result_of
+    from ..report.study_report import save_with_report
+
+    result = result_of(study, outcome)
+    report = save_with_report(result, out)
+    show_result(result)
+    say(f"Report: {report}")
+
+
+def run(options: argparse.Namespace) -> None:
+    from ..federation.deployment import coordinate, study_folder
+    from ..federation.keys import read_key
+    from ..federation.study_file import read_study
+    from ..federation.switchboard import Patience
+    from .progress import Progress
+
+    study, key = read_study(options.study), read_key(options.key, ask_passphrase)
+    study.require_coordinator(key.card)
+    patience = Patience(options.reply_timeout, options.wait, options.start_with_any)
+    with (
+        study_folder(options.out, study, key, options.overwrite),
+        Progress(shows_attendance=True) as progress,
+    ):
+
+        def finish(outcome: "Outcome") -> None:
+            progress.close()
+            store(study, outcome, options.out)
+
+        coordinate(study, key, options.out, options.listen, finish, patience, progress)

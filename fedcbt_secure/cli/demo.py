@@ -1,0 +1,25 @@
+"""Run a whole secure study on synthetic subjects, as real processes over loopback."""
+
+import argparse
+from itertools import count
+from pathlib import Path
+
+from . import options as shared
+from .coordinator import store
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    shared.add_output(parser, required=False)
+
+
+def run(options: argparse.Namespace) -> None:
+    from ..experiments.demo import run_demo
+    from ..files import claim_folder
+    from .progress import Progress
+
+    unused = (Path("fedcbt-demo" + f"-{number}" * (number > 1)) for number in count(1))
+    out = options.out or next(folder for folder in unused if not folder.exists())
+    claim_folder(out, options.overwrite)
+    with Progress(shows_attendance=True) as progress:
+        study, outcome = run_demo(progress)
+    store(study, outcome, out)

@@ -1,0 +1,55 @@
+"""Make a private key and a public card."""
+
+import argparse
+import getpass
+import os
+import sys
+from pathlib import Path
+
+from ..errors import SettingsError, StorageError
+from ..text import slug
+from .console import say
+
+PASSPHRASE_VARIABLE = "FEDCBT_PASSPHRASE"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", help="how the hospital or coordinator is called in studies")
+    parser.add_argument(
+        "--out", type=Path, default=Path(), metavar="DIR", help="the folder for NAME.key and NAME.card (here)"
+    )
+    parser.add_argument(
+        "--passphrase", action="store_true", help=f"protect the key; asks, or reads {PASSPHRASE_VARIABLE}"
+    )
+
+
+def ask_passphrase(prompt: str = "Passphrase: ") -> str:
+    if passphrase := os.environ.get(PASSPHRASE_VARIABLE):
+        return passphrase
+    if not sys.stdin.isatty():
+        raise SettingsError(
+            f"A passphrase is needed, and there is no terminal to ask at. Set {PASSPHRASE_VARIABLE}."
+        )
+    try:
+        return getpass.getpass(prompt)
+    except EOFError:
+        return ""
+
+
+def run(options: argparse.Namespace) -> None:
+    from ..federation.keys import PrivateKey, write_card, write_key
+
+    key = PrivateKey.generate(options.name)
+    card = key.card
+    key_path, card_path = (options.out / f"{slug(options.name)}{suffix}" for suffix in (".key", ".card"))
+    for path in (key_path, card_path):
+        if path.exists():
+            raise StorageError(
+                f"{path} already exists, and keys are never overwritten. Choose another name or folder."
+            )
+    passphrase = ask_passphrase() if options.passphrase else None
+    if options.passphrase and (not passphrase or passphrase != ask_passphrase("Again: ")):
+        raise SettingsError("The passphrases are empty or differ. Try again.")
+    write_key(key_path, key, passphrase)
+    write_card(card_path, card)
+    say(f"Keep {key_path} on this machine. Send {card_path} to whoever writes the study file.")

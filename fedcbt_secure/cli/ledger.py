@@ -1,0 +1,53 @@
+"""Show what a hospital has spent, or print and verify the log of what it sent."""
+
+import argparse
+import math
+from pathlib import Path
+
+from ..errors import SettingsError
+from .console import say, show_table
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "action", choices=("show", "log"), help="show: the privacy spent; log: every message sent"
+    )
+    parser.add_argument("ledger", type=Path, help="NAME.ledger, beside the hospital's key")
+
+
+def run(options: argparse.Namespace) -> None:
+    from ..privacy.ledger import Ledger
+
+    if not options.ledger.is_file():
+        raise SettingsError(
+            f"There is no ledger at {options.ledger}. A hospital's first run makes NAME.ledger beside its key."
+        )
+    ledger = Ledger(options.ledger)
+    if options.action == "log":
+        entries = ledger.verified_log()
+        shown = [
+            each | {"study": each["study"][:8], "participants": ", ".join(each["participants"])}
+            for each in entries
+        ]
+        show_table(shown, ("time", "study", "purpose", "bytes", "digest", "participants"))
+        say(
+            f"The chain of {len(entries):,} entries is intact."
+            + (f" Its head is {entries[-1]['chain']}." if entries else "")
+        )
+        return
+    studies = ledger.studies()
+    shown = [
+        each | {"epsilon": _epsilon(each["epsilon"]), "sums": each["answered"], "releases": each["charged"]}
+        for each in studies
+    ]
+    show_table(shown, ("time", "population", "name", "epsilon", "delta", "sums", "releases"))
+    for population in dict.fromkeys(each["population"] for each in studies):
+        epsilon, delta = (
+            sum(each[key] for each in studies if each["population"] == population)
+            for key in ("epsilon", "delta")
+        )
+        say(f"Spent on '{population}': epsilon {_epsilon(epsilon)}, delta {delta:g}.")
+
+
+def _epsilon(value: float) -> str:
+    return "unbounded" if math.isinf(value) else f"{value:g}"

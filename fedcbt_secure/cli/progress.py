@@ -1,0 +1,60 @@
+"""A study's progress, on a terminal."""
+
+import sys
+from typing import Self
+
+from tqdm import tqdm
+
+from ..federation.consent import expected_noise, is_protected, temporal_effect
+from ..federation.study import Study
+from ..federation.switchboard import Observer
+from ..text import printable
+
+
+class Progress(Observer):
+    """`subjects` is the size of a simulated population. Attendance is shown only for real hospitals."""
+
+    def __init__(self, *, shows_attendance: bool = False, subjects: int = 0) -> None:
+        self._shows_attendance, self._subjects = shows_attendance, subjects
+        self._bar: tqdm | None = None
+        self._task = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *fault: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        self._bar = None
+
+    def planned(self, study: Study) -> None:
+        protection = f"under {study.settings.protocol} masks" if is_protected(study) else "UNPROTECTED"
+        self.note(
+            f"{len(study.names)} hospitals in {len(study.cohorts)} cohort(s), {protection}. {temporal_effect(study)}"
+        )
+        if study.settings.is_private and self._subjects:
+            self.note(expected_noise(study, self._subjects))
+
+    def attendance(self, text: str) -> None:
+        if self._shows_attendance:
+            self.note(text)
+
+    def note(self, text: str) -> None:
+        tqdm.write(printable(text), file=sys.stderr)
+
+    def progress(self, task: str, done: int, total: int) -> None:
+        if self._bar is None or task != self._task:
+            self.close()
+            on_terminal = sys.stderr.isatty()
+            self._task = task
+            self._bar = tqdm(
+                desc=printable(task),
+                total=total,
+                initial=done,
+                leave=not on_terminal,
+                mininterval=0.1 if on_terminal else 5,
+            )
+        self._bar.update(done - self._bar.n)

@@ -1,0 +1,78 @@
+"""The demo: six hospitals in two cohorts, each a process that runs `fedcbt hospital`."""
+
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from ..data.arrays import write_graphs
+from ..data.synthetic import synthetic_hospitals
+from ..errors import StudyStopped
+from ..federation.deployment import coordinate
+from ..federation.keys import PrivateKey, write_key
+from ..federation.settings import Settings
+from ..federation.state import Outcome
+from ..federation.study import Population, Study
+from ..federation.study_file import write_study
+from ..federation.switchboard import Observer, Patience
+from ..learning.loss import own_gradients
+
+_HOSPITALS = ("north", "east", "south", "west", "harbour", "hill")
+_WAIT_SECONDS = 120
+
+
+def run_demo(observer: Observer) -> tuple[Study, Outcome]:
+    data = synthetic_hospitals(len(_HOSPITALS), 40)
+    keys, coordinator = [PrivateKey.generate(name) for name in _HOSPITALS], PrivateKey.generate("coordinator")
+    population = Population(name="synthetic", regions=data[0].regions)
+    cards = [key.card for key in keys]
+    study = Study.new(
+        "demo", coordinator.card, cards, [population], data[0].views, data[0].atlas, Settings(fraction=0.5)
+    )
+    observer.planned(study)
+    # Compile once here, and not in six processes at the same time.
+    network = study.network(0)
+    own_gradients(network.forward, network.initial_weights(0), data[0].edges(slice(2)))
+    outcomes: list[Outcome] = []
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedcbt-demo-")))
+        write_study(folder / "study.toml", study)
+        log = stack.enter_context((folder / "hospitals.log").open("w+"))
+
+        def start_hospitals(address: str) -> None:
+            for key, subjects in zip(keys, data, strict=True):
+                own = folder / key.name
+                write_key(own / "own.key", key)
+                write_graphs(own / "subjects.npz", subjects, "")
+                command = [
+                    sys.executable,
+                    "-m",
+                    "fedcbt_secure",
+                    "hospital",
+                    folder / "study.toml",
+                    own / "subjects.npz",
+                ]
+                command += ["--key", own / "own.key", "--out", own / "result", "--connect", address]
+                command += ["--approve", study.fingerprint, "--wait", "20"]
+                process = stack.enter_context(
+                    subprocess.Popen(list(map(str, command)), stdout=log, stderr=log)
+                )
+                stack.callback(process.kill)
+
+        try:
+            patience = Patience(_WAIT_SECONDS, _WAIT_SECONDS)
+            coordinate(
+                study,
+                coordinator,
+                folder,
+                "127.0.0.1:0",
+                outcomes.append,
+                patience,
+                observer,
+                start_hospitals,
+            )
+        except StudyStopped as fault:
+            log.seek(0)
+            raise StudyStopped(f"{fault} The hospitals' last words: {log.read()[-400:]}") from None
+    return study, outcomes[0]

@@ -1,0 +1,153 @@
+"""report.html for a study, built from its output folder alone."""
+
+from pathlib import Path
+from typing import Any
+
+from ..errors import StorageError
+from ..federation.result import FORMAT, StudyResult
+from ..files import read_json
+from ..text import listing
+from . import brain_figures, charts
+from .outputs import SUMMARY, population_folders, read_result, write_result
+from .page import Page
+
+EDGE_UNITS = "edge weight (1 = the mean of a view)"
+
+
+def save_with_report(result: StudyResult, folder: Path) -> Path:
+    write_result(result, folder)
+    return build_report(folder)
+
+
+def build_report(folder: Path) -> Path:
+    try:
+        subfolders = population_folders(folder)
+        if not subfolders:
+            return _population_report(folder)
+        summary = read_json(folder / SUMMARY, FORMAT)
+        page = Page(folder, f"Templates of {summary['study']}")
+        page.add(
+            "text",
+            "Each population has its own report. All share one set of divisors, so they can be compared.",
+        )
+        page.add(
+            "links",
+            [
+                (name, _population_report(place).relative_to(folder).as_posix())
+                for name, place in subfolders.items()
+            ],
+        )
+        _add_privacy(page, summary)
+        return page.save()
+    except KeyError as missing:
+        raise StorageError(f"{folder / SUMMARY} lacks {missing}. Restore it from a copy.") from None
+
+
+def _population_report(folder: Path) -> Path:
+    saved = read_result(folder)
+    summary, regions = saved.summary, saved.summary["regions"]
+    page = Page(
+        folder,
+        "Connectional brain template" + (f": {summary['population']}" * (summary["population"] != "all")),
+    )
+    page.add(
+        "text",
+        f"Learnt by {len(summary['hospitals'])} hospitals in {len(summary['cohorts'])} cohort(s) with the "
+        f"{summary['method']} method, from {len(regions)} regions and {len(summary['views'])} view(s). "
+        + (
+            f"Differentially private, with epsilon {summary['privacy']['epsilon']:.3g}."
+            if summary["privacy"]
+            else ""
+        ),
+    )
+    if not summary["protected"]:
+        page.add("warning", "This run was unprotected: its coordinator could read each hospital's updates.")
+    if absent := [name for name in summary["hospitals"] if name not in summary["template_from"]]:
+        page.add(
+            "warning",
+            f"The template does not include {listing(absent, 20)}, whose cohort was away at the end.",
+        )
+    page.add("heading", "Template")
+    page.figure(
+        "template",
+        "The template. Known regions are ordered by lobe.",
+        brain_figures.heat_map,
+        saved.template,
+        regions,
+        EDGE_UNITS,
+    )
+    caption = (
+        "The template's strongest edges. In a morphological network they join the regions that differ most."
+    )
+    page.figure("circle", caption, brain_figures.connectome_circle, saved.template, regions)
+    _add_learning(page, summary)
+    _add_privacy(page, summary)
+    _add_settings(page, summary)
+    return page.save()
+
+
+def _add_learning(page: Page, summary: dict[str, Any]) -> None:
+    page.add("heading", "Learning")
+    history, distances = summary["history"], summary["training_fd"]
+    if summary["method"] == "dgn":
+        page.add(
+            "text",
+            "The direct method finds the matrix nearest to all views without a network, and is the baseline for the DGN. "
+            f"The two templates correlate at {summary['correlation_with_direct']:.4f}.",
+        )
+    if distances:
+        page.add("text", "Mean Frobenius distance (FD) to the study's own subjects; lower is better:")
+        page.table(
+            [
+                {"method": method, "FD": fd, "over_direct": f"{fd / (distances['direct'] or 1) - 1:+.2%}"}
+                for method, fd in distances.items()
+            ]
+        )
+    if history and history[0]["validation_fd"] is not None:
+        caption = "Distance on held-back subjects (geometric mean over hospitals)."
+        page.figure("learning", caption, charts.learning_curve, history, summary["round_kept"])
+    elif summary["privacy"]:
+        page.add("text", "There is no learning curve and no distance: under DP, losses are never released.")
+    if history:
+        caption = f"Who trained (dots), and each hospital's weight, in the first {min(60, len(history))} of {len(history)} rounds."
+        page.figure("schedule", caption, charts.schedule, history, summary["hospitals"])
+
+
+def _add_privacy(page: Page, summary: dict[str, Any]) -> None:
+    page.add("heading", "Privacy")
+    for heading, sentences in summary["statement"].items():
+        page.add("subheading", heading)
+        page.add("list", sentences)
+    if privacy := summary["privacy"]:
+        page.add("subheading", "Every release")
+        page.table(
+            privacy["releases"],
+            ("purpose", "first_step", "steps", "sample_rate", "noise_multiplier", "share"),
+        )
+        page.add(
+            "text",
+            f"Before denoising, each edge had noise of {privacy['edge_noise']:.1%} of the mean edge weight. "
+            f"The divisors are uncertain by about {privacy['divisor_relative_error']:.0%}.",
+        )
+
+
+def _add_settings(page: Page, summary: dict[str, Any]) -> None:
+    page.add("heading", "To run it again")
+    page.table(
+        [
+            {"view": view, "divisor": divisor}
+            for view, divisor in zip(summary["views"], summary["divisors"], strict=True)
+        ]
+    )
+    settings = ", ".join(
+        f"{name} = {value}" for name, value in summary["settings"].items() if value is not None
+    )
+    facts = {
+        "settings": settings,
+        "hospitals": ", ".join(summary["hospitals"]),
+        "atlas": summary["atlas"],
+        "regions": ", ".join(summary["regions"]),
+        "study": f"{summary['study']}, fingerprint {summary['fingerprint']}",
+        "versions": ", ".join(f"{name} {version}" for name, version in summary["versions"].items()),
+    }
+    page.table([{"what": name, "value": value} for name, value in facts.items()])
