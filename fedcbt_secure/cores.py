@@ -31,6 +31,10 @@ def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, initializer=keep_to_one_core)
 
 
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
+
+
 def spread(work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
     """`map` over all cores, in order, holding only a few unread outcomes at a time."""
     threads = available_cores()

@@ -12,7 +12,10 @@ from .. import __version__
 from ..errors import FedCBTError
 from ..text import printable
 
-_COMMANDS = "demo simulate inspect convert keygen study coordinator hospital ledger evaluate reproduce compare audit bench report"
+_COMMANDS = (
+    "demo simulate inspect convert keygen study coordinator hospital ledger evaluate reproduce compare audit bench "
+    "report"
+)
 
 
 class _Terminated(KeyboardInterrupt):
@@ -52,7 +55,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 141
     except OSError as fault:
         return _fail(
-            f"{fault.strerror or fault}: {fault.filename or 'the system refused'}. Mend that, and run the command again."
+            f"{fault.strerror or fault}: {fault.filename or 'the system refused'}. Mend that, and run the command "
+            "again."
         )
     except MemoryError:
         return _fail("The machine ran out of memory. Use fewer subjects or regions, or a larger machine.")

@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> None:
         raise SettingsError("Give the data to audit on.")
     study = read_study(options.study) if options.study else None
     settings, sites, cohorts = (
-        shared.settings_from(options, study and study.settings),
+        shared.settings_from(options, study.settings if study else None),
         sites_from(options),
         None,
     )
@@ -70,6 +70,4 @@ def run(options: argparse.Namespace) -> None:
         say(sentence)
     say(f"Report: {save_audit(found, options.out)}")
     if is_disproved(found):
-        raise FedCBTError(
-            "The audit disproved the claimed epsilon. Please report this as SECURITY.md describes."
-        )
+        raise FedCBTError("The audit disproved the claimed epsilon. Please report this as SECURITY.md describes.")

@@ -8,7 +8,10 @@ from ..errors import FedCBTError
 from . import options as shared
 from .console import say, show_table
 
-_SHOWN = "protocol hospitals values dropout latency_ms cpu_seconds hospital_cpu_seconds coordinator_cpu_seconds wall_seconds bytes_up round_trips max_error"
+_SHOWN = (
+    "protocol hospitals values dropout latency_ms cpu_seconds hospital_cpu_seconds coordinator_cpu_seconds "
+    "wall_seconds bytes_up round_trips max_error"
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

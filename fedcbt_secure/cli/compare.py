@@ -21,9 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     sites = parser.add_mutually_exclusive_group()
     sites.add_argument("--site-column", metavar="COLUMN", help="labels are shuffled within these sites")
     sites.add_argument("--one-site", action="store_true", help="all subjects come from one site")
-    parser.add_argument(
-        "--permutations", type=int, default=2000, metavar="N", help="shuffles of the labels (2000)"
-    )
+    parser.add_argument("--permutations", type=int, default=2000, metavar="N", help="shuffles of the labels (2000)")
     shared.add_settings(parser, ("seed",))
 
 
@@ -35,9 +33,7 @@ def run(options: argparse.Namespace) -> None:
     first, second = read_result(options.first), read_result(options.second)
     if options.out:
         claim_folder(options.out, options.overwrite)
-    comparison = compare(
-        first, second, _test(options, first.summary, second.summary) if options.data else None
-    )
+    comparison = compare(first, second, _test(options, first.summary, second.summary) if options.data else None)
     for sentence in comparison.findings:
         say(sentence)
     show_table(comparison.regions[:5])
@@ -58,9 +54,7 @@ def _test(options: argparse.Namespace, summary: dict[str, Any], other: dict[str,
         raise SettingsError(
             "Sites differ more than groups do, so the test must know them. Give --site-column, or --one-site."
         )
-    dataset = dataset_from(
-        options, **reading_like(summary["atlas"], summary["views"], {summary["hemisphere"]})
-    )
+    dataset = dataset_from(options, **reading_like(summary["atlas"], summary["views"], {summary["hemisphere"]}))
     groups = list(populations_from(options, dataset).values())
     if len(groups) != 2 or summary["hemisphere"] != other["hemisphere"]:
         raise SettingsError(
@@ -71,9 +65,7 @@ def _test(options: argparse.Namespace, summary: dict[str, Any], other: dict[str,
         dataset.findings.leave_out(subject, "no site")
     warn_about(dataset.findings)
     first, second = (
-        only(group, set(site_of)).aligned(
-            summary["regions"], summary["views"], summary["atlas"], "the template"
-        )
+        only(group, set(site_of)).aligned(summary["regions"], summary["views"], summary["atlas"], "the template")
         for group in groups
     )
     sites = [site_of[subject] for subject in (*first.ids, *second.ids)]

@@ -47,15 +47,11 @@ def show_result(result: "StudyResult") -> None:
         summary = population.summary
         distances = ", ".join(f"{fd:.4g} ({method})" for method, fd in summary["training_fd"].items())
         how = f"{summary['rounds_run']} rounds of DGN" if summary["method"] == "dgn" else "the direct method"
-        say(
-            f"Template of {name}: {len(population.regions)} regions, by {how}."
-            + f" FD {distances}." * bool(distances)
-        )
-        if absent := [
-            hospital for hospital in summary["hospitals"] if hospital not in summary["template_from"]
-        ]:
+        say(f"Template of {name}: {len(population.regions)} regions, by {how}." + f" FD {distances}." * bool(distances))
+        if absent := [hospital for hospital in summary["hospitals"] if hospital not in summary["template_from"]]:
             say(f"It does not include {listing(absent)}, whose cohort was away at the end.")
     if privacy := summary["privacy"]:
         say(
-            f"Epsilon {privacy['epsilon']:.3g} at delta {privacy['delta']:g}; {privacy['epsilon_if_all_peers_collude']:.3g} if all peers collude."
+            f"Epsilon {privacy['epsilon']:.3g} at delta {privacy['delta']:g}; "
+            f"{privacy['epsilon_if_all_peers_collude']:.3g} if all peers collude."
         )

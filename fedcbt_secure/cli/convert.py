@@ -24,12 +24,8 @@ def run(options: argparse.Namespace) -> None:
     dataset = read(*options.data, **reading)
     if len(dataset.hemispheres) > 1:
         dataset = read(*options.data, **reading | {"hemisphere": "whole"})
-        dataset.findings.notes.append(
-            "Both hemispheres form one network here. For one of them, pass --hemisphere."
-        )
+        dataset.findings.notes.append("Both hemispheres form one network here. For one of them, pass --hemisphere.")
     warn_about(dataset.findings)
     subjects = dataset.subjects
     write_graphs(options.out, subjects, next(iter(dataset.hemispheres)))
-    say(
-        f"{options.out}: {len(subjects):,} subjects x {len(subjects.regions)} regions x {len(subjects.views)} views"
-    )
+    say(f"{options.out}: {len(subjects):,} subjects x {len(subjects.regions)} regions x {len(subjects.views)} views")

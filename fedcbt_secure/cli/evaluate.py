@@ -14,13 +14,9 @@ if TYPE_CHECKING:
 def configure(parser: argparse.ArgumentParser) -> None:
     shared.add_sites(parser)
     shared.add_output(parser)
-    parser.add_argument(
-        "--template", type=Path, metavar="DIR", help="score this result instead of cross-validating"
-    )
+    parser.add_argument("--template", type=Path, metavar="DIR", help="score this result instead of cross-validating")
     parser.add_argument("--folds", type=int, default=5, metavar="K", help="folds within each hospital (5)")
-    parser.add_argument(
-        "--seeds", type=int, default=1, metavar="N", help="repeats of the whole cross-validation (1)"
-    )
+    parser.add_argument("--seeds", type=int, default=1, metavar="N", help="repeats of the whole cross-validation (1)")
     shared.add_scheduler(parser)
     shared.add_settings(parser)
 
@@ -60,9 +56,7 @@ def finish(evaluation: "Evaluation", out: Path, title: str, settings: dict[str, 
     from ..experiments.intervals import with_intervals
 
     report = save_evaluation(evaluation, out, title, settings)
-    show_table(
-        with_intervals(evaluation.summary), ("population", "strategy", "fd", "excess_percent", "correlation")
-    )
+    show_table(with_intervals(evaluation.summary), ("population", "strategy", "fd", "excess_percent", "correlation"))
     say(f"Report: {report}")
 
 
@@ -78,8 +72,6 @@ def _score_template(options: argparse.Namespace) -> "Evaluation":
         setattr(options, name, getattr(options, name) or value)
     sites = sites_from(options)
     if len(sites.populations) > 1:
-        raise SettingsError(
-            "A template is scored on one population. Narrow the data with --hemisphere and --select."
-        )
+        raise SettingsError("A template is scored on one population. Narrow the data with --hemisphere and --select.")
     claim_folder(options.out, options.overwrite)
     return score_saved(options.template, dict(zip(sites.holdings, sites.parts(), strict=True)))

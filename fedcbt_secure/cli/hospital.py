@@ -87,8 +87,7 @@ def run(options: argparse.Namespace) -> None:
     say(
         "The data fits the study: "
         + listing(
-            f"{len(part)} subjects in {each.name}"
-            for part, each in zip(hospital.data, study.populations, strict=True)
+            f"{len(part)} subjects in {each.name}" for part, each in zip(hospital.data, study.populations, strict=True)
         )
         + "."
     )
@@ -117,11 +116,7 @@ def _own_subjects(options: argparse.Namespace, study: "Study") -> "dict[str, Sub
         {each.hemisphere for each in study.populations},
     )
     if groups != shared.merged(options.group).keys() or bool(groups) != bool(options.group_column):
-        mend = (
-            "Give --group-column, and --group NAME=CODE for each."
-            if groups
-            else "Use --select to choose subjects."
-        )
+        mend = "Give --group-column, and --group NAME=CODE for each." if groups else "Use --select to choose subjects."
         raise SettingsError(f"The study's groups are: {listing(sorted(groups)) or 'none'}. {mend}")
     dataset = dataset_from(options, **reading_like(study.atlas, study.views, sides))
     held = populations_from(options, dataset)
@@ -130,7 +125,8 @@ def _own_subjects(options: argparse.Namespace, study: "Study") -> "dict[str, Sub
     is_unnamed = len(sides) == len(dataset.hemispheres) == 1 and "" in (*sides, *dataset.hemispheres)
     if not is_unnamed and not sides <= dataset.hemispheres.keys():
         raise DataError(
-            f"The study needs the hemispheres {listing(sorted(sides))}, and the data has {listing(dataset.hemispheres)}. Add the missing files."
+            f"The study needs the hemispheres {listing(sorted(sides))}, and the data has "
+            f"{listing(dataset.hemispheres)}. Add the missing files."
         )
     return {
         each.name: subjects

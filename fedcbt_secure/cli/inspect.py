@@ -20,9 +20,7 @@ def run(options: argparse.Namespace) -> None:
 
     dataset, most = read(*options.data, **shared.reading_from(options)), 10**9 if options.all else 8
     for key, subjects in dataset.populations(options.group_column, shared.merged(options.group)).items():
-        say(
-            f"{key.name}: {len(subjects):,} subjects x {len(subjects.regions)} regions x {len(subjects.views)} views"
-        )
+        say(f"{key.name}: {len(subjects):,} subjects x {len(subjects.regions)} regions x {len(subjects.views)} views")
     example, findings = next(iter(dataset.hemispheres.values())), dataset.findings
     say(f"Atlas: {example.atlas}")
     if findings.freesurfer_versions:

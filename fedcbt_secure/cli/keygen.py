@@ -27,9 +27,7 @@ def ask_passphrase(prompt: str = "Passphrase: ") -> str:
     if passphrase := os.environ.get(PASSPHRASE_VARIABLE):
         return passphrase
     if not sys.stdin.isatty():
-        raise SettingsError(
-            f"A passphrase is needed, and there is no terminal to ask at. Set {PASSPHRASE_VARIABLE}."
-        )
+        raise SettingsError(f"A passphrase is needed, and there is no terminal to ask at. Set {PASSPHRASE_VARIABLE}.")
     try:
         return getpass.getpass(prompt)
     except EOFError:
@@ -44,9 +42,7 @@ def run(options: argparse.Namespace) -> None:
     key_path, card_path = (options.out / f"{slug(options.name)}{suffix}" for suffix in (".key", ".card"))
     for path in (key_path, card_path):
         if path.exists():
-            raise StorageError(
-                f"{path} already exists, and keys are never overwritten. Choose another name or folder."
-            )
+            raise StorageError(f"{path} already exists, and keys are never overwritten. Choose another name or folder.")
     passphrase = ask_passphrase() if options.passphrase else None
     if options.passphrase and (not passphrase or passphrase != ask_passphrase("Again: ")):
         raise SettingsError("The passphrases are empty or differ. Try again.")

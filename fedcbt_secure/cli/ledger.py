@@ -9,9 +9,7 @@ from .console import say, show_table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "action", choices=("show", "log"), help="show: the privacy spent; log: every message sent"
-    )
+    parser.add_argument("action", choices=("show", "log"), help="show: the privacy spent; log: every message sent")
     parser.add_argument("ledger", type=Path, help="NAME.ledger, beside the hospital's key")
 
 
@@ -26,8 +24,7 @@ def run(options: argparse.Namespace) -> None:
     if options.action == "log":
         entries = ledger.verified_log()
         shown = [
-            each | {"study": each["study"][:8], "participants": ", ".join(each["participants"])}
-            for each in entries
+            each | {"study": each["study"][:8], "participants": ", ".join(each["participants"])} for each in entries
         ]
         show_table(shown, ("time", "study", "purpose", "bytes", "digest", "participants"))
         say(
@@ -43,8 +40,7 @@ def run(options: argparse.Namespace) -> None:
     show_table(shown, ("time", "population", "name", "epsilon", "delta", "sums", "releases"))
     for population in dict.fromkeys(each["population"] for each in studies):
         epsilon, delta = (
-            sum(each[key] for each in studies if each["population"] == population)
-            for key in ("epsilon", "delta")
+            sum(each[key] for each in studies if each["population"] == population) for key in ("epsilon", "delta")
         )
         say(f"Spent on '{population}': epsilon {_epsilon(epsilon)}, delta {delta:g}.")
 

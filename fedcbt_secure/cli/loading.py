@@ -14,9 +14,7 @@ from .console import warn_about
 from .options import merged, reading_from
 
 
-def dataset_from(
-    options: argparse.Namespace, paths: Sequence[Path] | None = None, **defaults: Any
-) -> Dataset:
+def dataset_from(options: argparse.Namespace, paths: Sequence[Path] | None = None, **defaults: Any) -> Dataset:
     """`defaults` fill in the reading options that the user left open."""
     reading = reading_from(options)
     return read(

@@ -17,15 +17,11 @@ def add_output(parser: argparse.ArgumentParser, *, required: bool = True, what: 
 
 
 def add_scheduler(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--scheduler", metavar="ADDRESS", help="a Dask scheduler to run on (default: all local cores)"
-    )
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler to run on (default: all local cores)")
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--device", choices=("cpu", "cuda"), default="cpu", help="cuda uses stock PyTorch Geometric"
-    )
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="cuda uses stock PyTorch Geometric")
 
 
 def add_cohorts(parser: argparse.ArgumentParser) -> None:
@@ -123,9 +119,7 @@ def add_sites(parser: argparse.ArgumentParser) -> None:
     split = group.add_mutually_exclusive_group()
     split.add_argument("--hospitals", type=int, metavar="N", help="pool the data, and deal it out at random")
     split.add_argument("--site-column", metavar="COLUMN", help="pool the data, and split it by this column")
-    group.add_argument(
-        "--least-subjects", type=int, default=10, metavar="N", help="for a hospital and population (10)"
-    )
+    group.add_argument("--least-subjects", type=int, default=10, metavar="N", help="for a hospital and population (10)")
 
 
 def add_settings(parser: argparse.ArgumentParser, only: Iterable[str] = MEANINGS) -> None:
@@ -146,9 +140,7 @@ def add_settings(parser: argparse.ArgumentParser, only: Iterable[str] = MEANINGS
 def settings_from(options: argparse.Namespace, base: Settings | None = None) -> Settings:
     given = {name: value for name in MEANINGS if (value := getattr(options, name, None)) is not None}
     settings = (base or Settings()).changed(**given)
-    if not settings.is_private and (
-        unused := given.keys() & {"delta", "colluders", "sample_rate", "reply_interval"}
-    ):
+    if not settings.is_private and (unused := given.keys() & {"delta", "colluders", "sample_rate", "reply_interval"}):
         raise SettingsError(f"--{min(unused).replace('_', '-')} has no effect without DP. Add --epsilon.")
     return settings
 

@@ -20,16 +20,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     new.add_argument("cards", type=Path, nargs="+", metavar="CARD", help="each hospital's card")
     new.add_argument("--coordinator", type=Path, required=True, metavar="CARD", help="the coordinator's card")
     new.add_argument("--name", default="study", help="what the study is called")
-    new.add_argument(
-        "--groups", type=shared.names, default=[""], metavar="A,B", help="learn a template for each group"
-    )
+    new.add_argument("--groups", type=shared.names, default=[""], metavar="A,B", help="learn a template for each group")
     shared.add_output(new, what="FILE.toml")
     shared.add_cohorts(new)
     shared.add_data(new, "--like")
     shared.add_settings(new)
-    new.epilog = (
-        "Give --atlas and --views, or --like DATA to take the names of regions and views from an example."
-    )
+    new.epilog = "Give --atlas and --views, or --like DATA to take the names of regions and views from an example."
     show = actions.add_parser("show", help="print the fingerprint and the consent sheet")
     show.add_argument("study", type=Path)
     show.add_argument(
@@ -126,13 +122,13 @@ def _show(options: argparse.Namespace) -> None:
                 for each in study.populations
             ),
             f"Views: {listing(study.views, len(study.views))}.",
-            f"Method {settings.method}, recipe {settings.recipe}, at most {study.rounds} rounds, protocol {settings.protocol}.",
+            f"Method {settings.method}, recipe {settings.recipe}, at most {study.rounds} rounds, protocol "
+            f"{settings.protocol}.",
         ]
     } | statement(study)
     if settings.is_private:
         sheet["How noisy"] = [
-            expected_noise(study, size)
-            for size in ([options.subjects] if options.subjects else (100, 300, 1000))
+            expected_noise(study, size) for size in ([options.subjects] if options.subjects else (100, 300, 1000))
         ]
     for heading, sentences in sheet.items():
         print(f"\n{heading}")

@@ -49,9 +49,7 @@ def write_graphs(path: Path, subjects: Subjects, hemisphere: str) -> None:
         "fortran_order": False,
         "shape": (len(subjects), size, size, len(subjects.views)),
     }
-    labels = zip(
-        _LABELS, (subjects.ids, subjects.regions, subjects.views, subjects.atlas, hemisphere), strict=True
-    )
+    labels = zip(_LABELS, (subjects.ids, subjects.regions, subjects.views, subjects.atlas, hemisphere), strict=True)
     with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
         with archive.open("graphs.npy", "w", force_zip64=True) as member:
             np.lib.format.write_array_header_1_0(member, header)
@@ -68,11 +66,7 @@ def _read_npz(path: Path) -> ArrayFile:
         for member in archive.infolist():
             with archive.open(member) as file:
                 is_first_version = np.lib.format.read_magic(file) == (1, 0)
-                read = (
-                    np.lib.format.read_array_header_1_0
-                    if is_first_version
-                    else np.lib.format.read_array_header_2_0
-                )
+                read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
                 shape, _, dtype = read(file)
             name = member.filename.removesuffix(".npy")
             if dtype.itemsize * prod(shape) > (
@@ -84,9 +78,7 @@ def _read_npz(path: Path) -> ArrayFile:
     with np.load(path, allow_pickle=False) as content:
         if "format" in shapes:
             check_format(path, content["format"].tolist(), FORMAT)
-        return ArrayFile(
-            path, content[chosen], {name: _texts(content[name]) for name in _LABELS if name in shapes}
-        )
+        return ArrayFile(path, content[chosen], {name: _texts(content[name]) for name in _LABELS if name in shapes})
 
 
 def _read_mat(path: Path) -> ArrayFile:
@@ -103,18 +95,14 @@ def _read_mat(path: Path) -> ArrayFile:
     names = {"labels": "regions"} | {name: name for name in _LABELS}
     content = io.loadmat(path, variable_names=[chosen, *names])
     values = content[chosen].toarray() if sparse.issparse(content[chosen]) else content[chosen]
-    return ArrayFile(
-        path, values, {label: _texts(content[name]) for name, label in names.items() if name in content}
-    )
+    return ArrayFile(path, values, {label: _texts(content[name]) for name, label in names.items() if name in content})
 
 
 def _networks_among(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> str:
     """The name of the one array that holds networks, once its size is known to be within limits."""
     square = [name for name, shape in shapes.items() if 2 <= len(shape) <= 4 and _regions_in(shape) > 1]
     if "graphs" not in square and len(square) != 1:
-        found = listing(
-            str(shape) if len(shapes) == 1 else f"{name} {shape}" for name, shape in shapes.items()
-        )
+        found = listing(str(shape) if len(shapes) == 1 else f"{name} {shape}" for name, shape in shapes.items())
         raise DataError(
             f"{path} should hold one array of shape [subjects, regions, regions, views] or [regions, regions], but "
             f"it holds {found or 'none'}. Save the networks in that shape, alone or under the name 'graphs'."
@@ -133,13 +121,8 @@ def _regions_in(shape: tuple[int, ...]) -> int:
 
 
 def _texts(array: np.ndarray) -> list[str]:
-    items = [
-        "".join(map(str, np.ravel(item))) if array.dtype == object else item
-        for item in array.ravel().tolist()
-    ]
-    return [
-        (item.decode(errors="replace") if isinstance(item, bytes) else str(item)).strip() for item in items
-    ]
+    items = ["".join(map(str, np.ravel(item))) if array.dtype == object else item for item in array.ravel().tolist()]
+    return [(item.decode(errors="replace") if isinstance(item, bytes) else str(item)).strip() for item in items]
 
 
 @contextmanager

@@ -54,9 +54,7 @@ _RANK = {name: rank for rank, name in enumerate(_LOBE_BY_NAME)}
 
 ATLASES = {
     "desikan": tuple(_parse(_DESIKAN)),
-    "dkt": tuple(
-        name for name in _parse(_DESIKAN) if name not in ("bankssts", "frontalpole", "temporalpole")
-    ),
+    "dkt": tuple(name for name in _parse(_DESIKAN) if name not in ("bankssts", "frontalpole", "temporalpole")),
     "destrieux": tuple(_parse(_DESTRIEUX)),
 }
 

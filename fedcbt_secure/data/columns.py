@@ -32,11 +32,7 @@ class Hint(NamedTuple):
 def corner_hint(name: str) -> Hint | None:
     """From the first header of an `aparcstats2table` table, such as 'lh.aparc.a2009s.thickness'."""
     found = re.fullmatch(r"([lr]h)\.(.+)\.(\w+)", name.strip(), re.IGNORECASE)
-    if (
-        not found
-        or known_region(found[2])
-        or (re.search(r"\d$", found[2]) and "aparc" not in found[2].casefold())
-    ):
+    if not found or known_region(found[2]) or (re.search(r"\d$", found[2]) and "aparc" not in found[2].casefold()):
         return None
     return Hint(found[1].lower(), atlas_named(found[2]), MEASURES.get(found[3].lower(), found[3].lower()))
 

@@ -38,16 +38,12 @@ class Dataset:
     @property
     def subjects(self) -> Subjects:
         if len(self.hemispheres) > 1:
-            raise DataError(
-                "The data holds both hemispheres. Choose lh, rh, or whole for one network over both."
-            )
+            raise DataError("The data holds both hemispheres. Choose lh, rh, or whole for one network over both.")
         return next(iter(self.hemispheres.values()))
 
     @property
     def ids(self) -> list[str]:
-        return list(
-            dict.fromkeys(subject for subjects in self.hemispheres.values() for subject in subjects.ids)
-        )
+        return list(dict.fromkeys(subject for subjects in self.hemispheres.values() for subject in subjects.ids))
 
     def column(self, name: str) -> dict[str, str]:
         """Each subject's value in a phenotype column; subjects without one are absent."""
@@ -78,9 +74,7 @@ class Dataset:
         members = {name: having(values, codes, column, must_occur=True) for name, codes in groups.items()}
         grouped = set().union(*members.values())
         if len(grouped) < sum(map(len, members.values())):
-            raise DataError(
-                f"The groups {listing(members)} share a code. Each subject may be in one group only."
-            )
+            raise DataError(f"The groups {listing(members)} share a code. Each subject may be in one group only.")
         for subject in self.ids:
             if subject not in grouped:
                 self.findings.leave_out(subject, f"in no group by {printable(column)}")

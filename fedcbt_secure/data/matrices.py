@@ -36,11 +36,7 @@ def matrix_in(sheet: Sheet, path: Path, options: ReadOptions) -> ArrayFile | Non
     top, side = rows[0], [clean(row[0]) for row in rows]
     if len(rows) == len(top) + 1:
         labels, cells = top, rows[1:]
-    elif (
-        len(rows) == len(top)
-        and all(_NUMBER.fullmatch(cell) for cell in top)
-        and (top[0] or top[1:] != side[1:])
-    ):
+    elif len(rows) == len(top) and all(_NUMBER.fullmatch(cell) for cell in top) and (top[0] or top[1:] != side[1:]):
         labels, cells = [], rows
     elif len(rows) == len(top) and Counter(top[1:]) == Counter(side[1:]):
         by_label = dict(zip(side[1:], rows[1:], strict=True))
@@ -52,9 +48,7 @@ def matrix_in(sheet: Sheet, path: Path, options: ReadOptions) -> ArrayFile | Non
     try:
         values = np.array(cells, np.float64)
     except ValueError:
-        decimal = options.decimal or decimal_mark(
-            ((cell, False) for row in cells for cell in row), sheet.name
-        )
+        decimal = options.decimal or decimal_mark(((cell, False) for row in cells for cell in row), sheet.name)
         values = np.column_stack(
             [parse_numbers(pd.Series(each), decimal, False, sheet.name) for each in zip(*cells, strict=True)]
         )
@@ -62,20 +56,12 @@ def matrix_in(sheet: Sheet, path: Path, options: ReadOptions) -> ArrayFile | Non
     return ArrayFile(path, values, {} if is_counted else {"regions": labels})
 
 
-def assemble_matrices(
-    files: Sequence[ArrayFile], options: ReadOptions, findings: Findings
-) -> dict[str, Subjects]:
+def assemble_matrices(files: Sequence[ArrayFile], options: ReadOptions, findings: Findings) -> dict[str, Subjects]:
     single = [file for file in files if file.values.ndim == 2]
-    parts = [
-        (file.path, _tensor(file, options, is_alone=len(files) == 1))
-        for file in files
-        if file.values.ndim > 2
-    ]
+    parts = [(file.path, _tensor(file, options, is_alone=len(files) == 1)) for file in files if file.values.ndim > 2]
     parts += _by_subject(single, options, findings) if single else []
     first = parts[0][1]
-    check_limits(
-        sum(len(part) for _, part in parts), len(first.regions), len(first.views), held_as_edges=True
-    )
+    check_limits(sum(len(part) for _, part in parts), len(first.regions), len(first.views), held_as_edges=True)
     aligned = []
     for path, part in parts:
         try:
@@ -91,9 +77,7 @@ def assemble_matrices(
     return _chosen_part(subjects, stated.pop() if stated else "", options)
 
 
-def _from_graphs(
-    file: ArrayFile, graphs: np.ndarray, ids: list[str] | None, options: ReadOptions
-) -> Subjects:
+def _from_graphs(file: ArrayFile, graphs: np.ndarray, ids: list[str] | None, options: ReadOptions) -> Subjects:
     regions = file.labels.get("regions")
     atlas = file.labels.get("atlas", [atlas_of(regions) if regions else "custom"])[0]
     views = file.labels.get("views") if file.values.ndim > 2 else None
@@ -119,9 +103,7 @@ def _tensor(file: ArrayFile, options: ReadOptions, is_alone: bool) -> Subjects:
         else:
             values, ids = values[None], [file.path.stem]
     # Repeated ids are settled later, by the user's rule.
-    subjects = _from_graphs(
-        file, values, None if ids and len(set(ids)) < len(ids) == len(values) else ids, options
-    )
+    subjects = _from_graphs(file, values, None if ids and len(set(ids)) < len(ids) == len(values) else ids, options)
     return replace(subjects, ids=tuple(ids)) if ids else subjects
 
 
@@ -134,14 +116,10 @@ def _subjects_and_views(paths: Sequence[Path]) -> list[tuple[str, str]]:
     if len(set(stems)) < len(stems) or (len(stems) <= 8 and not re.search(r"\d", "".join(stems))):
         return list(zip(folders, stems, strict=True))
     split = [re.fullmatch(r"(.*\d.*)[_.-]([^\W\d_]+)", stem) for stem in stems]
-    return (
-        [(found[1], found[2]) for found in split if found] if all(split) else [(stem, "") for stem in stems]
-    )
+    return [(found[1], found[2]) for found in split if found] if all(split) else [(stem, "") for stem in stems]
 
 
-def _by_subject(
-    files: Sequence[ArrayFile], options: ReadOptions, findings: Findings
-) -> list[tuple[Path, Subjects]]:
+def _by_subject(files: Sequence[ArrayFile], options: ReadOptions, findings: Findings) -> list[tuple[Path, Subjects]]:
     names = _subjects_and_views([file.path for file in files])
     views = chosen_views(sorted({view or "view 1" for _, view in names}, key=view_order), options)
     held: dict[str, dict[str, ArrayFile]] = {}
@@ -154,17 +132,14 @@ def _by_subject(
             findings.leave_out(subject, f"no {listing(missing)} matrix")
             continue
         layers = [
-            _from_graphs(by_view[view], by_view[view].values[None, ..., None], [subject], options)
-            for view in views
+            _from_graphs(by_view[view], by_view[view].values[None, ..., None], [subject], options) for view in views
         ]
         first = layers[0]
         edges = [
             layer.aligned(first.regions, first.views, first.atlas, f"the first view of {subject}").values
             for layer in layers
         ]
-        parts.append(
-            (by_view[views[0]].path, replace(first, values=np.concatenate(edges, axis=1), views=tuple(views)))
-        )
+        parts.append((by_view[views[0]].path, replace(first, values=np.concatenate(edges, axis=1), views=tuple(views))))
     if not parts:
         raise DataError(
             f"No subject has a matrix for each of {listing(views)}. Name the files SUBJECT_VIEW, or use --views."
@@ -193,21 +168,16 @@ def _settle_repeats(subjects: Subjects, options: ReadOptions, findings: Findings
 def _chosen_part(subjects: Subjects, stated: str, options: ReadOptions) -> dict[str, Subjects]:
     """The wanted hemisphere, regions and views, in canonical order and spelling."""
     if options.atlas and subjects.atlas not in ("custom", atlas_named(options.atlas)):
-        raise DataError(
-            f"The data is in the {subjects.atlas} atlas, not in '{options.atlas}'. Check --atlas."
-        )
+        raise DataError(f"The data is in the {subjects.atlas} atlas, not in '{options.atlas}'. Check --atlas.")
     split = [split_hemisphere(region) for region in subjects.regions]
     one_side = options.hemisphere if options.hemisphere in ("lh", "rh") else None
     if one_side and (
-        (stated in ("lh", "rh") and stated != one_side)
-        or {side for side, _ in split} == {"lh", "rh"} - {one_side}
+        (stated in ("lh", "rh") and stated != one_side) or {side for side, _ in split} == {"lh", "rh"} - {one_side}
     ):
         raise DataError(f"The data has no {one_side} hemisphere. Check --hemisphere.")
     skipped = {name_key(region): region for region in options.skip_regions}
     for key in skipped.keys() - {name_key(name) for _, name in split} - set(map(name_key, subjects.regions)):
-        raise DataError(
-            f"The data has no region '{skipped[key]}'. {suggestion(skipped[key], subjects.regions)}"
-        )
+        raise DataError(f"The data has no region '{skipped[key]}'. {suggestion(skipped[key], subjects.regions)}")
     has_sides = any(side for side, _ in split)
     places = {}
     for place, ((side, name), region) in enumerate(zip(split, subjects.regions, strict=True)):
@@ -218,7 +188,5 @@ def _chosen_part(subjects: Subjects, stated: str, options: ReadOptions) -> dict[
             places[prefix + (known_region(name) or name)] = place
     regions, views = canonical_order(list(places)), chosen_views(subjects.views, options)
     check_limits(len(subjects), len(regions), len(views))
-    narrowed = subjects.narrowed(
-        [places[region] for region in regions], [subjects.views.index(view) for view in views]
-    )
+    narrowed = subjects.narrowed([places[region] for region in regions], [subjects.views.index(view) for view in views])
     return {options.hemisphere or stated: replace(narrowed, regions=tuple(regions))}

@@ -52,22 +52,16 @@ def assemble(blocks: Sequence[Block], options: ReadOptions, findings: Findings) 
     blocks, atlas = _of_one_atlas(blocks, options)
     if len(blocks) > 1 and not all(block.has_ids for block in blocks):
         nameless = listing(block.source for block in blocks if not block.has_ids)
-        raise DataError(
-            f"No id column was found in {nameless}, so the files cannot be joined. Use --id-column."
-        )
+        raise DataError(f"No id column was found in {nameless}, so the files cannot be joined. Use --id-column.")
     layouts = list(dict.fromkeys(block.columns for block in blocks))
     columns = {column for layout in layouts for column in layout}
     regions = _regions_by_hemisphere([column for layout in layouts for column in layout], options)
-    views = chosen_views(
-        sorted({c.measure for c in columns if c.hemisphere in regions}, key=view_order), options
-    )
+    views = chosen_views(sorted({c.measure for c in columns if c.hemisphere in regions}, key=view_order), options)
     ids: dict[str, str] = {}
     for block in blocks:
         for subject in block.ids:
             ids.setdefault(person_key(subject), subject)
-    wanted = [
-        Column(side, region, view) for side, names in regions.items() for region in names for view in views
-    ]
+    wanted = [Column(side, region, view) for side, names in regions.items() for region in names for view in views]
     check_limits(
         len(ids),
         len(wanted) // len(views) if options.hemisphere == "whole" else max(map(len, regions.values())),
@@ -79,9 +73,7 @@ def assemble(blocks: Sequence[Block], options: ReadOptions, findings: Findings) 
         regions = {"whole": [f"{side}_{name}".lstrip("_") for side, each in regions.items() for name in each]}
     hemispheres, start = {}, 0
     for side, labels in regions.items():
-        part = values[:, start : start + len(labels) * len(views)].reshape(
-            len(values), len(labels), len(views)
-        )
+        part = values[:, start : start + len(labels) * len(views)].reshape(len(values), len(labels), len(views))
         start += len(labels) * len(views)
         complete = _complete_subjects(part, names, side, labels, views, findings)
         subjects = Subjects.from_measures(
@@ -97,9 +89,7 @@ def _of_one_atlas(blocks: Sequence[Block], options: ReadOptions) -> tuple[list[B
     if options.atlas:
         atlas = atlas_named(options.atlas)
         if found and atlas not in found:
-            raise DataError(
-                f"The data holds no measures in the atlas '{options.atlas}'. {suggestion(atlas, found)}"
-            )
+            raise DataError(f"The data holds no measures in the atlas '{options.atlas}'. {suggestion(atlas, found)}")
         return [block for block in blocks if block.atlas == atlas or not found], atlas
     if len(found) > 1:
         raise DataError(
@@ -115,9 +105,7 @@ def _regions_by_hemisphere(columns: Sequence[Column], options: ReadOptions) -> d
         spellings.setdefault(column.hemisphere, {}).setdefault(name_key(column.region), column.region)
     for region in options.skip_regions:
         if not [names.pop(name_key(region)) for names in spellings.values() if name_key(region) in names]:
-            raise DataError(
-                f"The data has no region '{region}'. {suggestion(region, {c.region for c in columns})}"
-            )
+            raise DataError(f"The data has no region '{region}'. {suggestion(region, {c.region for c in columns})}")
     if options.hemisphere in ("lh", "rh") and set(spellings) != {""}:
         if options.hemisphere not in spellings:
             raise DataError(f"The data has no {options.hemisphere} hemisphere, only {listing(spellings)}.")
@@ -155,17 +143,13 @@ def _join(
                 # The same table twice, say as .csv and as .xlsx, repeats nobody.
                 is_copy = ((old == new) | np.isnan(old) & np.isnan(new) | (seen == 0)).all(axis=1)
                 is_repeated[rows] |= seen.any(axis=1) & ~(is_copy & (len(rows) == len(block.ids)))
-                merged = {"last": new, "mean": (old * seen + new) / (seen + 1)}.get(
-                    options.repeated or "", old
-                )
+                merged = {"last": new, "mean": (old * seen + new) / (seen + 1)}.get(options.repeated or "", old)
                 new = np.where(seen > 0, merged, new)
             values[cells], scans[cells] = new, seen + 1
     if is_repeated.any() and not options.repeated:
         raise repeated_error(names[is_repeated].tolist())
     if is_repeated.any():
-        findings.notes.append(
-            f"{is_repeated.sum()} repeated subjects were settled by the rule '{options.repeated}'."
-        )
+        findings.notes.append(f"{is_repeated.sum()} repeated subjects were settled by the rule '{options.repeated}'.")
     if options.repeated == "drop":
         for subject in names[is_repeated]:
             findings.leave_out(subject, "occurs more than once")
@@ -177,9 +161,7 @@ def _distinct_columns(block: Block, places: np.ndarray) -> tuple[np.ndarray, np.
     """The wanted places that a block fills, and a copy of its values for them."""
     distinct, first = np.unique(places, return_index=True)
     distinct, first = distinct[distinct >= 0], first[distinct >= 0]
-    for index in (
-        sorted(set(np.flatnonzero(places >= 0)) - set(first)) if len(first) < (places >= 0).sum() else ()
-    ):
+    for index in sorted(set(np.flatnonzero(places >= 0)) - set(first)) if len(first) < (places >= 0).sum() else ():
         twin = first[np.searchsorted(distinct, places[index])]
         if not np.array_equal(block.values[:, index], block.values[:, twin], equal_nan=True):
             raise DataError(
@@ -212,17 +194,11 @@ def _complete_subjects(
     if incomplete.all():
         absent = missing.all(axis=0)
         whole_views = [view for view, gone in zip(views, absent.all(axis=0), strict=True) if gone]
-        gone = whole_views or [
-            region for region, gone in zip(regions, absent.any(axis=1), strict=True) if gone
-        ]
+        gone = whole_views or [region for region, gone in zip(regions, absent.any(axis=1), strict=True) if gone]
         if not gone or not len(ids):
-            raise DataError(
-                "No subject has every region and view. Check that the files hold the same subject ids."
-            )
+            raise DataError("No subject has every region and view. Check that the files hold the same subject ids.")
         mend = "Choose other views with --views" if whole_views else "Leave that out with --skip-region"
-        raise DataError(
-            f"For every subject, {side} {listing(gone)} is zero or missing. {mend}, or mend the file."
-        )
+        raise DataError(f"For every subject, {side} {listing(gone)} is zero or missing. {mend}, or mend the file.")
     for row in np.flatnonzero(incomplete):
         whole_views = [view for view, gone in zip(views, missing[row].all(axis=0), strict=True) if gone]
         what = f"no {listing(whole_views, 3)}" if whole_views else "a region is missing or zero"

@@ -15,9 +15,7 @@ _MEASURE_SPELLINGS = {
     "numvert": "nvertices",
 }
 MEASURES = {
-    spelling: measure
-    for measure, spellings in _MEASURE_SPELLINGS.items()
-    for spelling in (measure, *spellings.split())
+    spelling: measure for measure, spellings in _MEASURE_SPELLINGS.items() for spelling in (measure, *spellings.split())
 }
 # FreeSurfer writes a zero where it found no such region. For other measures zero is a value.
 POSITIVE_MEASURES = frozenset({"thickness", "area", "volume", "numvert"})

@@ -97,6 +97,7 @@ def having(values: dict[str, str], wanted: Sequence[object], column: str, *, mus
     keys, present = {value_key(value) for value in wanted}, set(values.values())
     if must_occur and (absent := keys - set(map(value_key, present))):
         raise DataError(
-            f"No subject has {printable(column)} = {listing(sorted(absent))}. Its values are {listing(sorted(present), 12)}."
+            f"No subject has {printable(column)} = {listing(sorted(absent))}. Its values are "
+            f"{listing(sorted(present), 12)}."
         )
     return {subject for subject, value in values.items() if value_key(value) in keys}

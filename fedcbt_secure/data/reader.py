@@ -75,9 +75,7 @@ def read(*paths: str | Path, **options: Any) -> Dataset:
 
 def _add_folder(folder: Path, found: _Found, options: ReadOptions, findings: Findings) -> None:
     subjects = subject_folders(folder)
-    found.subject_folders += [
-        subject.absolute() if subject.name else subject.resolve() for subject in subjects
-    ]
+    found.subject_folders += [subject.absolute() if subject.name else subject.resolve() for subject in subjects]
     before = found.sources
     for pattern in ("*", "*/*", "*/*/*", "*/*/*/*"):
         for path in sorted(folder.glob(pattern)):
@@ -109,14 +107,10 @@ def _add_file(
             elif is_header(sheet.header) or options.id_column in sheet.header:
                 found.phenotypes.append(read_phenotypes(sheet, options))
             else:
-                findings.notes.append(
-                    f"{sheet.name} is skipped: it has no regions, no square matrix and no id column."
-                )
+                findings.notes.append(f"{sheet.name} is skipped: it has no regions, no square matrix and no id column.")
 
 
-def _phenotypes(
-    subjects: Sequence[str], found: _Found, options: ReadOptions, findings: Findings
-) -> pd.DataFrame:
+def _phenotypes(subjects: Sequence[str], found: _Found, options: ReadOptions, findings: Findings) -> pd.DataFrame:
     """The data's own extra columns; a phenotype table's column of the same name replaces one."""
     by_key = {person_key(subject): subject for subject in subjects}
     own = [
@@ -124,9 +118,7 @@ def _phenotypes(
         for each in found.own_columns
         if each.shape[1]
     ]
-    merged = (
-        pd.concat(own).groupby(level=0).first().reindex(subjects) if own else pd.DataFrame(index=subjects)
-    )
+    merged = pd.concat(own).groupby(level=0).first().reindex(subjects) if own else pd.DataFrame(index=subjects)
     if found.phenotypes and tuple(subjects[:1]) == numbered("row", 1):
         raise DataError(
             "The data has no subject ids, so phenotypes cannot be joined. Add a 'subjects' array or an id column."
@@ -155,9 +147,7 @@ def _selected(
             if not dropped and not selects:
                 findings.notes.append(f"No subject was excluded by {printable(column)}.")
             for subject in sorted(dropped):
-                findings.leave_out(
-                    subject, f"{'not selected' if selects else 'excluded'} by {printable(column)}"
-                )
+                findings.leave_out(subject, f"{'not selected' if selects else 'excluded'} by {printable(column)}")
             kept -= dropped
     if not kept:
         raise DataError("No subject is left. Check the data, --select and --exclude.")

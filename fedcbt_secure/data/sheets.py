@@ -20,9 +20,7 @@ MISSING = frozenset(
 )
 MAX_BYTES = 2**31
 _SAMPLE_LINES = 60
-_SUMMARY_ROW = re.compile(
-    r"(grand |sub)?totals?|sum|mean|average|median|sd|std|stdev|min|max|count|n", re.IGNORECASE
-)
+_SUMMARY_ROW = re.compile(r"(grand |sub)?totals?|sum|mean|average|median|sd|std|stdev|min|max|count|n", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -100,28 +98,19 @@ def read_sheets(path: Path) -> list[Sheet]:
             )
         except (ValueError, KeyError, OSError, SyntaxError, zipfile.BadZipFile):
             raise DataError(f"{path} is not a workbook that can be opened. Save it again as .xlsx.") from None
-        texts = {
-            f"{path} [{name}]": cells.to_csv(sep="\t", header=False, index=False)
-            for name, cells in book.items()
-        }
+        texts = {f"{path} [{name}]": cells.to_csv(sep="\t", header=False, index=False) for name, cells in book.items()}
     return [sheet for name, text in texts.items() if (sheet := _find_table(name, text))]
 
 
 def _find_table(name: str, text: str) -> Sheet | None:
     lines = [line for line in text.split("\n") if line.strip(' \t,;|"\x1a') and not re.match("sep=.$", line)]
     if len(lines) > 2 * MAX_SUBJECTS:
-        raise DataError(
-            f"{name} has {len(lines):,} rows; the limit is {MAX_SUBJECTS:,} subjects. Use a part of it."
-        )
+        raise DataError(f"{name} has {len(lines):,} rows; the limit is {MAX_SUBJECTS:,} subjects. Use a part of it.")
     sample = lines[:_SAMPLE_LINES]
     # Commas also occur inside numbers, and spaces inside anything, so they are tried last.
     size = sum(map(len, sample))
-    separator = next(
-        (mark for mark in "\t;|," if 2 * sum(len(line) for line in sample if mark in line) > size), " "
-    )
-    if separator == "," and any(
-        line.count(" ") > 3 and "," not in line and is_header(line.split()) for line in sample
-    ):
+    separator = next((mark for mark in "\t;|," if 2 * sum(len(line) for line in sample if mark in line) > size), " ")
+    if separator == "," and any(line.count(" ") > 3 and "," not in line and is_header(line.split()) for line in sample):
         separator = " "
     try:
         rows = [_split([line], separator)[0] for line in sample]
@@ -129,9 +118,7 @@ def _find_table(name: str, text: str) -> Sheet | None:
         return None
     filled = [sum(map(bool, row)) for row in rows]
     wide = [number for number, count in enumerate(filled) if count > 1 and 2 * count > max(filled)]
-    wide = [
-        number for number in wide if not sample[number].startswith("#") or is_header(rows[number])
-    ] or wide
+    wide = [number for number in wide if not sample[number].startswith("#") or is_header(rows[number])] or wide
     top = next((number for number in wide if is_header(rows[number])), wide[0] if wide else len(lines))
     body = [line for line in lines[top + 1 :] if not line.startswith("#") or line.startswith("#N/A")]
     if not body:
@@ -150,7 +137,4 @@ def is_header(row: list[str]) -> bool:
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:
     trimmed = (line.strip() if separator == " " else line for line in lines)
-    return [
-        [cell.strip() for cell in row]
-        for row in csv.reader(trimmed, delimiter=separator, skipinitialspace=True)
-    ]
+    return [[cell.strip() for cell in row] for row in csv.reader(trimmed, delimiter=separator, skipinitialspace=True)]

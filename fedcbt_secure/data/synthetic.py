@@ -51,10 +51,7 @@ def synthetic_hospitals(
     check_limits(subjects, regions, views)
     measures = [_MEASURES[view % len(_MEASURES)] for view in range(views)]
     typical, between_regions, between_subjects, within, follows = np.array(
-        [
-            (m.typical, m.between_regions, m.between_subjects, m.within_subject, m.follows_size)
-            for m in measures
-        ]
+        [(m.typical, m.between_regions, m.between_subjects, m.within_subject, m.follows_size) for m in measures]
     ).T
     world = np.random.default_rng([seed, 0])
     size = world.uniform(-1.7, 1.7, (regions, 1))

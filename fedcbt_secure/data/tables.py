@@ -31,9 +31,7 @@ def region_columns(sheet: Sheet) -> tuple[dict[int, Column], str]:
     """The columns that hold regional measures, by position, and their atlas."""
     corner = next(filter(None, map(corner_hint, sheet.header[:2])), None)
     hint = corner or file_hint(Path(sheet.name).name)
-    names = {
-        place: name for place, name in enumerate(sheet.header) if not (corner and corner_hint(name) == corner)
-    }
+    names = {place: name for place, name in enumerate(sheet.header) if not (corner and corner_hint(name) == corner)}
     columns = _parsed(names, hint) or (_parsed(names, hint, any_name=True) if corner else {})
     regions = {column.region for column in columns.values()}
     # Beside a complete known atlas, a few other names are covariates that happen to look like regions.
@@ -46,20 +44,14 @@ def region_columns(sheet: Sheet) -> tuple[dict[int, Column], str]:
 
 
 def _parsed(names: dict[int, str], hint: Hint, any_name: bool = False) -> dict[int, Column]:
-    return {
-        place: column
-        for place, name in names.items()
-        if (column := parse_column(name, hint, any_name=any_name))
-    }
+    return {place: column for place, name in names.items() if (column := parse_column(name, hint, any_name=any_name))}
 
 
 def read_measures(sheet: Sheet, options: ReadOptions, findings: Findings) -> tuple[Block, pd.DataFrame]:
     """A table's regional measures, and its other columns as text by subject id."""
     columns, atlas = region_columns(sheet)
     is_large = {place: column.measure in GROUPED_MEASURES for place, column in columns.items()}
-    sample = (
-        (row[place], is_large[place]) for row in sheet.rows(40) for place in columns if place < len(row)
-    )
+    sample = ((row[place], is_large[place]) for row in sheet.rows(40) for place in columns if place < len(row))
     decimal = options.decimal or decimal_mark(sample, sheet.name)
     frame = sheet.frame(columns, decimal)
     others = [place for place in frame.columns if place not in columns]
@@ -76,16 +68,10 @@ def read_measures(sheet: Sheet, options: ReadOptions, findings: Findings) -> tup
     values = np.empty((len(frame), len(columns)), order="F")
     for index, place in enumerate(columns):
         cells, where = frame[place], f"{sheet.name}, column '{printable(sheet.header[place])}',"
-        values[:, index] = (
-            cells if cells.dtype.kind in "fiu" else parse_numbers(cells, decimal, is_large[place], where)
-        )
+        values[:, index] = cells if cells.dtype.kind in "fiu" else parse_numbers(cells, decimal, is_large[place], where)
     if (nameless := ids == "").any():
-        raise DataError(
-            f"Row {nameless.idxmax() + 1} of {sheet.name} has no subject id. Give it one, or remove it."
-        )
-    findings.ignored_columns.update(
-        dict.fromkeys(sheet.header[place] for place in others if place != id_place)
-    )
+        raise DataError(f"Row {nameless.idxmax() + 1} of {sheet.name} has no subject id. Give it one, or remove it.")
+    findings.ignored_columns.update(dict.fromkeys(sheet.header[place] for place in others if place != id_place))
     block = Block(sheet.name, list(ids), tuple(columns.values()), values, atlas, has_ids=id_place is not None)
     return block, _named(sheet, frame[others]).set_axis(list(ids))
 
@@ -93,9 +79,7 @@ def read_measures(sheet: Sheet, options: ReadOptions, findings: Findings) -> tup
 def read_phenotypes(sheet: Sheet, options: ReadOptions) -> Phenotypes:
     cells = _named(sheet, sheet.frame())
     chosen = [name for name in cells if options.id_column and name_key(name) == name_key(options.id_column)]
-    return Phenotypes(
-        sheet.name, cells, chosen or [name for name in cells if is_id_name(name)] or list(cells)[:1]
-    )
+    return Phenotypes(sheet.name, cells, chosen or [name for name in cells if is_id_name(name)] or list(cells)[:1])
 
 
 def _named(sheet: Sheet, frame: pd.DataFrame) -> pd.DataFrame:

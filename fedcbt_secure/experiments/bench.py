@@ -50,7 +50,7 @@ class Case:
 def inputs_for(hospitals: int, values: int, dropout: float, seed: int = 0) -> tuple[np.ndarray, set[int]]:
     """Float32 vectors within +-1, and the hospitals that drop out. The same for every protocol."""
     random = np.random.default_rng(seed)
-    vectors = random.random((hospitals, values), np.float32) * 2 - 1
+    vectors = np.array([random.uniform(-1, 1, values).astype(np.float32) for _ in range(hospitals)])
     return vectors, set(random.permutation(hospitals)[: round(dropout * hospitals)].tolist())
 
 
@@ -80,9 +80,7 @@ class _Meter:
         except ProtocolError:
             if self.group.protocol.survives_dropouts or len(self.vectors) - len(self.dropped) < 3:
                 raise
-        return self._attempt(
-            self.group.new_sum(self.vectors.shape[1], encoding, list(map(str, self.dropped))), carry
-        )
+        return self._attempt(self.group.new_sum(self.vectors.shape[1], encoding, list(map(str, self.dropped))), carry)
 
     def answer(self, name: str, message: bytes) -> bytes:
         began, answer = time.thread_time(), b""
@@ -93,8 +91,7 @@ class _Meter:
 
     def _attempt(self, task: Sum, carry: Carry) -> Opened:
         self._hospitals = {
-            name: self.group.hospital(task, name, partial(self._vector, int(name)))
-            for name in task.participants
+            name: self.group.hospital(task, name, partial(self._vector, int(name))) for name in task.participants
         }
 
         def exchange(stage: int, messages: dict[str, bytes]) -> dict[str, bytes]:
@@ -180,9 +177,7 @@ def _over_sockets(meter: _Meter) -> Iterator[Carry]:
         server = stack.enter_context(Server("127.0.0.1:0", secrets["coordinator"], publics, largest))
         threads = []
         for name in meter.group.parties:
-            client = stack.enter_context(
-                Client(server.address, secrets[name], publics["coordinator"], largest)
-            )
+            client = stack.enter_context(Client(server.address, secrets[name], publics["coordinator"], largest))
             threads.append(threading.Thread(target=serve, args=(name, client), daemon=True))
             threads[-1].start()
         try:

@@ -9,7 +9,7 @@ import numpy as np
 from ..data.subjects import Subjects, edge_ends, pooled, to_edges, to_matrix
 from ..errors import DataError, SettingsError
 from ..files import write_array, write_json, write_records
-from ..learning.median import geometric_median, subject_pulls
+from ..learning.median import all_pulls, geometric_median
 from ..learning.scaled import Scaled, study_divisors
 from ..learning.scores import correlation
 from ..report import brain_figures
@@ -46,8 +46,7 @@ def permutation_test(
     if len(sites) != len(everyone):
         raise DataError(f"There are {len(sites)} sites for {len(everyone)} subjects. Give one for each.")
     data = Scaled(everyone, study_divisors([everyone]))
-    centre = geometric_median(data)
-    pulls = np.concatenate(list(data.map(lambda edges: subject_pulls(centre, edges)[:, :-1])))
+    pulls = all_pulls(geometric_median(data), data)
     labels, site_of = (
         (np.arange(len(everyone)) < len(first)).astype(np.float32),
         np.unique(sites, return_inverse=True)[1],
@@ -57,9 +56,7 @@ def permutation_test(
         pulls[rows] -= pulls[rows].mean(axis=0)
         labels[rows] -= labels[rows].mean()
     if not labels.any():
-        raise DataError(
-            "No site holds both groups, so a group difference cannot be told from a site difference."
-        )
+        raise DataError("No site holds both groups, so a group difference cannot be told from a site difference.")
     pulls /= np.maximum(np.linalg.norm(pulls, axis=0), 1e-20)
 
     def statistics(labellings: np.ndarray) -> list[np.ndarray]:
@@ -102,9 +99,7 @@ def compare(first: Saved, second: Saved, test: PermutationTest | None = None) ->
         ("",),
         other["atlas"],
     )
-    aligned = to_matrix(
-        carrier.aligned(one["regions"], one["views"], one["atlas"], "the first template").values[0, 0]
-    )
+    aligned = to_matrix(carrier.aligned(one["regions"], one["views"], one["atlas"], "the first template").values[0, 0])
     difference, names = first.template - aligned, one["regions"]
     regions = [
         {"region": name, "rms_difference": float(np.sqrt((row**2).sum() / (len(row) - 1)))}
@@ -126,7 +121,8 @@ def compare(first: Saved, second: Saved, test: PermutationTest | None = None) ->
     ]
     if not np.allclose(sorted(one["divisors"]), sorted(other["divisors"]), rtol=1e-6, atol=0):
         findings.append(
-            "They were scaled by different divisors, which can flip the sign of small differences. Learn both in one study."
+            "They were scaled by different divisors, which can flip the sign of small differences. Learn both in one "
+            "study."
         )
     if one["privacy"] or other["privacy"]:
         findings.append("DP noise is a part of these differences.")
@@ -135,13 +131,12 @@ def compare(first: Saved, second: Saved, test: PermutationTest | None = None) ->
             for record, p_value in zip(records, p_values, strict=True):
                 record["p_corrected"] = float(p_value)
         findings.append(
-            f"With labels shuffled within sites {test.permutations:,} times, the overall p is {test.p_overall:.3g}. After correction, "
+            f"With labels shuffled within sites {test.permutations:,} times, the overall p is {test.p_overall:.3g}. "
+            "After correction, "
             f"{(test.p_regions <= 0.05).sum()} regions and {(test.p_edges <= 0.05).sum()} edges differ at p <= 0.05."
         )
     else:
-        findings.append(
-            "No subjects were given, so nothing here says whether a difference is more than chance."
-        )
+        findings.append("No subjects were given, so nothing here says whether a difference is more than chance.")
     labels = (one["population"], other["population"])
     return Comparison(
         labels if labels[0] != labels[1] else ("first", "second"),

@@ -55,9 +55,7 @@ def run_demo(observer: Observer) -> tuple[Study, Outcome]:
                 ]
                 command += ["--key", own / "own.key", "--out", own / "result", "--connect", address]
                 command += ["--approve", study.fingerprint, "--wait", "20"]
-                process = stack.enter_context(
-                    subprocess.Popen(list(map(str, command)), stdout=log, stderr=log)
-                )
+                process = stack.enter_context(subprocess.Popen(list(map(str, command)), stdout=log, stderr=log))
                 stack.callback(process.kill)
 
         try:

@@ -95,7 +95,8 @@ def check_folds(sites: Sites, settings: Settings, folds: int) -> None:
     fewest = min(len(part) for held in sites.holdings.values() for part in held.values())
     if fewest < folds or fewest - -(-fewest // folds) < FEWEST_SUBJECTS:
         raise DataError(
-            f"A hospital has {fewest} subjects in a population, too few for {folds} folds. Use fewer folds or hospitals."
+            f"A hospital has {fewest} subjects in a population, too few for {folds} folds. Use fewer folds or "
+            "hospitals."
         )
 
 
@@ -109,13 +110,9 @@ def cross_validate(
     first_seed = strategies[0].settings.seed
     splits = [(fold, folds, first_seed + seed) for seed in range(seeds) for fold in range(folds)]
     learnt = iter(
-        runner.map(
-            "learning", [Run(learn_fold, (sites, split, each)) for split in splits for each in strategies]
-        )
+        runner.map("learning", [Run(learn_fold, (sites, split, each)) for split in splits for each in strategies])
     )
-    runs = [
-        Run(_score_fold, (sites, split, {each.name: next(learnt) for each in strategies})) for split in splits
-    ]
+    runs = [Run(_score_fold, (sites, split, {each.name: next(learnt) for each in strategies})) for split in splits]
     return _evaluation([row for rows in runner.map("scoring", runs) for row in rows])
 
 
@@ -129,9 +126,7 @@ def learn_fold(sites: Sites, split: tuple[int, int, int], strategy: Strategy) ->
     settings, divisors = strategy.settings.changed(seed=split[2]), shared_divisors(training)
     studies = {
         "alone": [replace(training, holdings={name: held}) for name, held in training.holdings.items()],
-        "pooled": [replace(training, holdings={"pool": training.pooled()})]
-        if strategy.who == "pooled"
-        else [],
+        "pooled": [replace(training, holdings={"pool": training.pooled()})] if strategy.who == "pooled" else [],
     }.get(strategy.who, [training])
     outcomes = [
         LocalStudy(
@@ -155,12 +150,8 @@ def _score_fold(sites: Sites, split: tuple[int, int, int], learnt: Mapping[str, 
     for index, population in enumerate(sites.populations):
         floor = geometric_median(Scaled(pooled(training.parts(index)), divisors))
         for place, (hospital, subjects) in enumerate(zip(test.holdings, test.parts(index), strict=True)):
-            templates = {
-                name: np.array(each[index][place % len(each[index])]) for name, each in learnt.items()
-            }
-            rows += _scored(
-                templates, floor, Scaled(subjects, divisors), population.name, hospital, split[2], split[0]
-            )
+            templates = {name: np.array(each[index][place % len(each[index])]) for name, each in learnt.items()}
+            rows += _scored(templates, floor, Scaled(subjects, divisors), population.name, hospital, split[2], split[0])
     return rows
 
 
@@ -175,8 +166,7 @@ def score_saved(template: str | Path, hospitals: Mapping[str, Subjects]) -> Eval
     floor = geometric_median(Scaled(pooled(list(aligned.values())), divisors))
     templates = {"template": to_edges(saved.template), "direct": to_edges(saved.direct)}
     rows = [
-        _scored(templates, floor, Scaled(part, divisors), summary["population"], name)
-        for name, part in aligned.items()
+        _scored(templates, floor, Scaled(part, divisors), summary["population"], name) for name, part in aligned.items()
     ]
     return _evaluation([row for each in rows for row in each])
 

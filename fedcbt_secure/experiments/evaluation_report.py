@@ -25,7 +25,8 @@ def save_evaluation(evaluation: Evaluation, out: Path, title: str, settings: Map
         "list",
         [
             "FD is the mean Frobenius distance from a template to every view of every test subject. Lower is better.",
-            "Excess is FD over that of the floor, the geometric median of the pooled views. Correlation is with the floor.",
+            "Excess is FD over that of the floor, the geometric median of the pooled views. Correlation is with the "
+            "floor.",
             "KL is the divergence of the template's centralities from the test subjects' mean ones. Lower is better.",
             "Intervals are 95% t-intervals over folds and seeds. Folds share training subjects, so they run narrow.",
         ],
@@ -35,14 +36,10 @@ def save_evaluation(evaluation: Evaluation, out: Path, title: str, settings: Map
     page.figure("hospitals", caption, charts.hospital_bars, evaluation.results)
     page.add("heading", "FD by view")
     views = [column for column in evaluation.results[0] if column.startswith("fd_")]
-    page.table(
-        summarised(evaluation.results, ("population", "strategy"), views), ("population", "strategy", *views)
-    )
+    page.table(summarised(evaluation.results, ("population", "strategy"), views), ("population", "strategy", *views))
     page.add("heading", "To run it again")
     page.add(
         "text",
-        ", ".join(
-            f"{name} = {value}" for name, value in {**settings, **versions()}.items() if value is not None
-        ),
+        ", ".join(f"{name} = {value}" for name, value in {**settings, **versions()}.items() if value is not None),
     )
     return page.save()

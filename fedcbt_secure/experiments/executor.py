@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, as_completed
 from contextlib import ExitStack, contextmanager
@@ -40,7 +41,7 @@ def fingerprint(*parts: object) -> str:
 
     def plain(part: Any) -> object:
         if isinstance(part, np.ndarray):
-            return part.shape, hashlib.sha256(np.ascontiguousarray(part)).digest()
+            return part.shape, hashlib.sha256(np.ascontiguousarray(part).data).digest()
         return part.item() if isinstance(part, np.generic) else part.__qualname__
 
     return hashlib.sha256(msgspec.msgpack.encode((__version__, *parts), enc_hook=plain)).hexdigest()[:32]
@@ -50,9 +51,7 @@ def _perform(run: Run, is_one_of_many: bool = True) -> str:
     if is_one_of_many:
         keep_to_one_core()
     with threadpool_limits(1):
-        return json.dumps(
-            {"format": FORMAT, "value": run.function(*run.arguments)}, default=lambda part: part.tolist()
-        )
+        return json.dumps({"format": FORMAT, "value": run.function(*run.arguments)}, default=lambda part: part.tolist())
 
 
 class Runner:
@@ -82,18 +81,10 @@ class Runner:
                 write_atomically(marker, identity)
 
     def map(self, task: str, runs: Sequence[Run]) -> list[Any]:
-        paths = [
-            self._kept and self._kept / f"{fingerprint(run.function, run.arguments)}.json" for run in runs
-        ]
-        values = {
-            index: read_json(path, FORMAT)["value"]
-            for index, path in enumerate(paths)
-            if path and path.exists()
-        }
+        paths = [self._kept and self._kept / f"{fingerprint(run.function, run.arguments)}.json" for run in runs]
+        values = {index: read_json(path, FORMAT)["value"] for index, path in enumerate(paths) if path and path.exists()}
         self._observer.progress(task, len(values), len(runs))
-        for index, text in self._finished(
-            {index: run for index, run in enumerate(runs) if index not in values}
-        ):
+        for index, text in self._finished({index: run for index, run in enumerate(runs) if index not in values}):
             if path := paths[index]:
                 write_atomically(path, text)
             values[index] = json.loads(text)["value"]
@@ -117,6 +108,8 @@ def _processes() -> Iterator[Executor]:
     # Unlike multiprocessing, loky neither forks a threaded process nor runs the user's script again.
     import loky
 
+    # Loky takes the import of torch for a leak, and says so when it replaces that worker.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs")
     workers = loky.ProcessPoolExecutor(available_cores(), env=_ONE_THREAD, initializer=_end_with_parent)
     try:
         yield workers
@@ -146,9 +139,7 @@ def _dask(address: str) -> Iterator[Executor]:
     try:
         from distributed import Client
     except ImportError:
-        raise SettingsError(
-            '--scheduler needs Dask. In the project\'s folder, run: pip install ".[dask]"'
-        ) from None
+        raise SettingsError('--scheduler needs Dask. In the project\'s folder, run: pip install ".[dask]"') from None
     try:
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError):

@@ -18,18 +18,14 @@ def grouped(
     return groups
 
 
-def summarised(
-    records: Sequence[Mapping[str, Any]], keys: Sequence[str], measures: Sequence[str]
-) -> list[Record]:
+def summarised(records: Sequence[Mapping[str, Any]], keys: Sequence[str], measures: Sequence[str]) -> list[Record]:
     """For each combination of `keys`: each measure's mean, and as MEASURE_ci half of its 95% t-interval."""
     summary = []
     for values, members in grouped(records, keys).items():
         record = dict(zip(keys, values, strict=True))
         for measure in measures:
             sample = np.array([member[measure] for member in members])
-            spread = (
-                len(sample) > 1 and stdtrit(len(sample) - 1, 0.975) * sample.std(ddof=1) / len(sample) ** 0.5
-            )
+            spread = len(sample) > 1 and stdtrit(len(sample) - 1, 0.975) * sample.std(ddof=1) / len(sample) ** 0.5
             record |= {
                 measure: float(sample.mean()),
                 f"{measure}_ci": float(spread) if len(sample) > 1 else None,
@@ -42,9 +38,7 @@ def with_intervals(summary: Sequence[Record]) -> list[Record]:
     """Each measure and its interval in one cell, for people to read."""
     return [
         {
-            key: f"{value:.4g} \u00b1 {record[f'{key}_ci']:.2g}"
-            if record.get(f"{key}_ci") is not None
-            else value
+            key: f"{value:.4g} \u00b1 {record[f'{key}_ci']:.2g}" if record.get(f"{key}_ci") is not None else value
             for key, value in record.items()
             if not key.endswith("_ci")
         }

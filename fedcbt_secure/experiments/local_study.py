@@ -40,9 +40,7 @@ class LocalLink:
         self._outbox: list[tuple[str, bytes]] = []
         self._inbox = deque((name, hospital.hello()) for name, hospital in hospitals.items())
         self._clock = 0.0
-        sizes = [
-            len(part) * len(part.views) * part.edge_count for each in hospitals.values() for part in each.data
-        ]
+        sizes = [len(part) * len(part.views) * part.edge_count for each in hospitals.values() for part in each.data]
         self._map = spread if np.mean(sizes) > _WORTH_A_THREAD else map
 
     def now(self) -> float:
@@ -58,9 +56,7 @@ class LocalLink:
             turn: dict[str, bytes] = {}
             while self._outbox and self._outbox[0][0] not in turn:
                 turn.update([self._outbox.pop(0)])
-            for (name, frame), reply in zip(
-                turn.items(), self._map(self.deliver, list(turn.items())), strict=True
-            ):
+            for (name, frame), reply in zip(turn.items(), self._map(self.deliver, list(turn.items())), strict=True):
                 if reply:
                     self._inbox.append((name, reply))
                     if self._tap:
@@ -161,11 +157,10 @@ class LocalStudy:
         for name, hospital in self.hospitals.items():
             for population, subjects in enumerate(hospital.data):
                 for subject, values in zip(subjects.ids, subjects.values, strict=True):
-                    if (
-                        other := holder.setdefault((population, subject, hash(values.tobytes())), name)
-                    ) != name:
+                    if (other := holder.setdefault((population, subject, hash(values.tobytes())), name)) != name:
                         raise DataError(
-                            f"{name} and {other} both hold {printable(subject)}. With DP, each subject may be at one hospital only."
+                            f"{name} and {other} both hold {printable(subject)}. With DP, each subject may be at one "
+                            "hospital only."
                         )
 
     def _check_units(self) -> None:

@@ -30,9 +30,7 @@ def simulate(
     the result and its report are also saved there.
     """
     settings = (settings or Settings()).changed(**changes)
-    local = LocalStudy(
-        Sites.of(hospitals), settings, cohorts=cohorts, least_subjects=least_subjects, device=device
-    )
+    local = LocalStudy(Sites.of(hospitals), settings, cohorts=cohorts, least_subjects=least_subjects, device=device)
     if out is not None:
         claim_folder(Path(out), overwrite)
     if observer:

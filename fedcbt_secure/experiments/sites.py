@@ -42,12 +42,12 @@ class Sites:
                 # Nothing shows that plainly named populations share no subject, so they get no group.
                 own_keys = {key.name if isinstance(key, PopulationKey) else key: key for key in by_key}
                 keys = keys or {
-                    label: key if isinstance(key, PopulationKey) else PopulationKey()
-                    for label, key in own_keys.items()
+                    label: key if isinstance(key, PopulationKey) else PopulationKey() for label, key in own_keys.items()
                 }
                 if own_keys.keys() != keys.keys():
                     raise DataError(
-                        f"It holds {listing(own_keys)}, but the first hospital holds {listing(keys)}. Choose a --hemisphere, and the same groups."
+                        f"It holds {listing(own_keys)}, but the first hospital holds {listing(keys)}. Choose a "
+                        "--hemisphere, and the same groups."
                     )
                 held = {label: _as_subjects(by_key[own_keys[label]]) for label in keys}  # type: ignore[index]
                 first_name, first = next(iter(holdings.items()), (name, held))
@@ -85,15 +85,17 @@ class Sites:
                 dataset.findings.leave_out(subject, f"no value for {printable(column)}")
         if len(members) > MAX_HOSPITALS:
             raise DataError(
-                f"'{printable(column)}' has {len(members)} values, and a study takes {MAX_HOSPITALS} hospitals. Check --site-column."
+                f"'{printable(column)}' has {len(members)} values, and a study takes {MAX_HOSPITALS} hospitals. Check "
+                "--site-column."
             )
         sites = {
-            site: {key: only(part, members[site]) for key, part in populations.items()}
-            for site in sorted(members)
+            site: {key: only(part, members[site]) for key, part in populations.items()} for site in sorted(members)
         }
         small = [site for site, held in sites.items() if min(map(len, held.values())) < least_subjects]
         if small:
-            note = f"Sites left out, with under {least_subjects} subjects in a population: {listing(small, len(small))}."
+            note = (
+                f"Sites left out, with under {least_subjects} subjects in a population: {listing(small, len(small))}."
+            )
             dataset.findings.notes.append(note)
             if len(small) == len(sites):
                 raise DataError(f"{note} That is all of them. Lower --least-subjects, or use fewer groups.")
@@ -118,14 +120,10 @@ class Sites:
 
     def redealt(self, hospitals: int, seed: int = 0) -> Self:
         if not 1 <= hospitals <= MAX_HOSPITALS:
-            raise DataError(
-                f"Subjects cannot be dealt to {hospitals} hospitals. Choose from 3 to {MAX_HOSPITALS}."
-            )
+            raise DataError(f"Subjects cannot be dealt to {hospitals} hospitals. Choose from 3 to {MAX_HOSPITALS}.")
         everyone = self.pooled()
         hands = deal(everyone, hospitals, seed)
-        return replace(
-            self, holdings={f"hospital-{n + 1}": _with(everyone, hand) for n, hand in enumerate(hands)}
-        )
+        return replace(self, holdings={f"hospital-{n + 1}": _with(everyone, hand) for n, hand in enumerate(hands)})
 
     def fold(self, fold: int, folds: int, seed: int) -> tuple[Self, Self]:
         """Each hospital's training and test subjects. A subject is on one side in all populations."""

@@ -67,9 +67,7 @@ class ExactAnswers:
             )
         self._scaled = Scaled(self._data[question.population], divisors)
         forward = self._forwards[question.population]
-        self._trainer = Trainer(
-            self._scaled, study.recipe, forward, seed=study.settings.seed, validate=study.validates
-        )
+        self._trainer = Trainer(self._scaled, study.recipe, forward, seed=study.settings.seed, validate=study.validates)
         self._prepared_for, self._optimisers = (question.population, question.divisors), {}
 
     def _update(self, question: Question, weights: np.ndarray, context: bytes) -> np.ndarray:
@@ -79,9 +77,7 @@ class ExactAnswers:
             return self._trainer.plain_update(weights, settings.epochs, random)
         # The request names the state to step from, so the state is bound into the masks. A step
         # counts as kept only when a later request builds on it; an empty history starts afresh.
-        history = (
-            question.histories[self._cohort] if len(question.histories) == len(self._study.cohorts) else None
-        )
+        history = question.histories[self._cohort] if len(question.histories) == len(self._study.cohorts) else None
         if history is None or (history and history not in self._optimisers):
             raise ProtocolError(
                 "other-history", "The request builds on optimiser steps that this hospital did not take."

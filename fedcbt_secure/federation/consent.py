@@ -55,7 +55,9 @@ def temporal_effect(study: Study) -> str:
         return "Temporal weighting is not used."
     if study.blocks_a_round == len(study.blocks):
         why = "there is one cohort" if len(study.cohorts) == 1 else "the fraction selects every cohort"
-        return f"Temporal weighting has no effect while everyone is there: {why}, so all hospitals train in every round."
+        return (
+            f"Temporal weighting has no effect while everyone is there: {why}, so all hospitals train in every round."
+        )
     return (
         f"In each round {study.blocks_a_round} of the {len(study.blocks)} cohorts will train, and "
         "hospitals that trained recently weigh more."
@@ -82,10 +84,11 @@ def expected_noise(study: Study, subjects: int) -> str:
 
 
 def _what_leaves(study: Study) -> list[str]:
-    how = "masked so that it is random on its own" if study.protocol.hides_inputs else "NOT masked"
+    how = "masked so that each message is random on its own" if study.protocol.hides_inputs else "NOT masked"
     return [
         "No subject's id, measurements or network leaves a hospital, and neither does its exact number of subjects.",
-        *(f"For each population it sends, {how}: {meaning}." for meaning in purposes_of(study).values()),
+        f"For each population it sends the following, {how}.",
+        *(f"{meaning[0].upper()}{meaning[1:]}." for meaning in purposes_of(study).values()),
     ]
 
 
@@ -102,7 +105,9 @@ def _who_sees(study: Study) -> list[str]:
         )
     else:
         cohorts = "; ".join(listing(cohort, len(cohort)) for cohort in study.cohorts)
-        seen = f"The coordinator can open only sums over whole cohorts, and each hospital checks that. Cohorts: {cohorts}."
+        seen = (
+            f"The coordinator can open only sums over whole cohorts, and each hospital checks that. Cohorts: {cohorts}."
+        )
     return [
         seen,
         "Every hospital sees the shared model as it trains, and receives the final model and template.",
@@ -136,9 +141,7 @@ def _differential_privacy(study: Study) -> list[str]:
     return [
         f"On, for adding or removing one subject: epsilon {account['epsilon']:.3g} and delta {account['delta']:g} "
         "for everything in the list above together.",
-        f"If every other hospital colludes with the coordinator: epsilon {account['epsilon_if_all_peers_collude']:.3g}.",
-        *(
-            f"{share:.0%} of the budget goes to {purposes_of(study)[name]} ({name})."
-            for name, share in shares.items()
-        ),
+        "If every other hospital colludes with the coordinator: epsilon "
+        f"{account['epsilon_if_all_peers_collude']:.3g}.",
+        *(f"{share:.0%} of the budget goes to {purposes_of(study)[name]} ({name})." for name, share in shares.items()),
     ]

@@ -51,9 +51,7 @@ class Coordinator:
         ):
             raise self._board.give_up(name for name in self._study.names if name not in self._board.present)
         try:
-            for _ in procedure(
-                self._study, state, sums, self._patience, self._observer, self._schedule
-            ).steps():
+            for _ in procedure(self._study, state, sums, self._patience, self._observer, self._schedule).steps():
                 self._save(state)
         except StudyStopped:
             self._pass_on_fatal_refusal()

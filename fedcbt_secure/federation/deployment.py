@@ -83,16 +83,12 @@ def coordinate(
         )
         store(coordinator.learn())
         if missing := coordinator.deliver():
-            observer.note(
-                f"No receipt for the result came from {listing(missing)}. Run this again to offer it again."
-            )
+            observer.note(f"No receipt for the result came from {listing(missing)}. Run this again to offer it again.")
 
 
 def _client(hospital: Hospital, key: PrivateKey, route: Route) -> Client:
     study = hospital.study
-    return Client(
-        route.address, key.transport, study.coordinator.transport_key, largest_message(study), route.proxy
-    )
+    return Client(route.address, key.transport, study.coordinator.transport_key, largest_message(study), route.proxy)
 
 
 def check_connection(hospital: Hospital, key: PrivateKey, route: Route) -> None:

@@ -1,6 +1,5 @@
 """A hospital as a state machine: frames in, frames out. It trusts nothing that the coordinator says."""
 
-import hashlib
 import math
 from collections.abc import Mapping
 
@@ -86,9 +85,7 @@ class Hospital:
             return self._logged(self._purpose, self._last_exchange[1], self._task)
         message = messages.decode_from_coordinator(frame)
         if isinstance(message, Stop):
-            raise StudyStopped(
-                f"The coordinator says: {printable(message.reason)} [{printable(message.code)}]"
-            )
+            raise StudyStopped(f"The coordinator says: {printable(message.reason)} [{printable(message.code)}]")
         if message.study != self.study.digest:
             raise ProtocolError("other-study", "The message belongs to another study. Compare fingerprints.")
         if isinstance(message, Result):
@@ -98,9 +95,7 @@ class Hospital:
         # A sum in which anything goes wrong is over for good.
         running, self._running, self._last_exchange = self._running, None, (b"", b"")
         with np.errstate(all="ignore"):
-            running, body = (
-                self._begin(message) if isinstance(message, Request) else self._continue(running, message)
-            )
+            running, body = self._begin(message) if isinstance(message, Request) else self._continue(running, message)
         reply = messages.encode(Answer(self.study.digest, message.number, self._stage, body))
         self._running, self._last_exchange = running, (frame, reply)
         return self._logged(self._purpose, reply, self._task)
@@ -139,13 +134,9 @@ class Hospital:
                 "The participants are not the study's, in its order, with this hospital among them.",
             )
         if any(0 < len(asked.intersection(block)) < len(block) for block in self.study.blocks):
-            raise ProtocolError(
-                "split-cohort", "The request splits a cohort. Every sum must hold whole cohorts."
-            )
+            raise ProtocolError("split-cohort", "The request splits a cohort. Every sum must hold whole cohorts.")
         if len(names) < self.study.threshold:
-            raise ProtocolError(
-                "below-threshold", "The request has fewer participants than the study's threshold."
-            )
+            raise ProtocolError("below-threshold", "The request has fewer participants than the study's threshold.")
 
     def _logged(self, purpose: str, frame: bytes, task: Sum | None = None) -> bytes:
         self._ledger.log(self.study.digest, purpose, task.participants if task else (), frame)
@@ -168,7 +159,5 @@ class Hospital:
 def _subjects_digest(subjects: Subjects) -> bytes:
     """Who is in a population. Subjects without ids are known by their values."""
     if subjects.ids == numbered("row", len(subjects)):
-        return digest(
-            "subjects", *sorted(hashlib.sha256(np.ascontiguousarray(row)).digest() for row in subjects.values)
-        )
+        return digest("subjects", *sorted(digest("subject", row.tobytes()) for row in subjects.values))
     return digest("subjects", *sorted(subject.encode() for subject in subjects.ids))

@@ -51,9 +51,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
                 f"at least {self.least_cohort}. Ask for a study with larger cohorts."
             )
         if self.require_dp and not study.settings.is_private:
-            raise SettingsError(
-                "This hospital's policy requires DP, and the study has none. Ask for an epsilon."
-            )
+            raise SettingsError("This hospital's policy requires DP, and the study has none. Ask for an epsilon.")
 
     def checked_data(self, study: Study, data: Mapping[str, Subjects]) -> list[Subjects]:
         """The subjects of each population, in the study's order of regions and views."""

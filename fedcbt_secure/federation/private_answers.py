@@ -37,9 +37,7 @@ class PrivateAnswers:
         if earlier := self._ledger.earlier_answer(self._study.digest, slot, asked):
             return np.frombuffer(earlier, "<f8")
         length = answer_length(self._study, question.purpose, question.population)
-        mechanism = GaussianSum(
-            length, noise_multiplier=self._study.noise_in_sum(question.purpose, question.step, 1)
-        )
+        mechanism = GaussianSum(length, noise_multiplier=self._study.noise_in_sum(question.purpose, question.step, 1))
         noised = mechanism.release(self.rows(question, release.sample_rate))
         self._ledger.charge(self._study.digest, slot, asked, packed(noised))
         return noised
@@ -58,9 +56,7 @@ class PrivateAnswers:
         weights = unpacked(question.weights, self._study.network(question.population).size, "<f4")
         if question.purpose == "train":
             sample = poisson_sample(len(data), sample_rate)
-            return data.map(
-                lambda edges: statistics.gradient_rows(own_gradients(forward, weights, edges)), sample
-            )
+            return data.map(lambda edges: statistics.gradient_rows(own_gradients(forward, weights, edges)), sample)
         centre = unpacked(question.template, data.edge_count)
         return data.map(lambda edges: statistics.template_rows(forward(weights, edges)[0], centre))
 

@@ -61,17 +61,13 @@ class PrivateProcedure(Procedure):
         )
 
     def first_weights(self) -> np.ndarray:
-        return denoise.warm_start(
-            self.study.network(self.population), self.learned.direct, self.study.settings.seed
-        )
+        return denoise.warm_start(self.study.network(self.population), self.learned.direct, self.study.settings.seed)
 
     def learning_rate(self) -> float:
         return _LEARNING_RATE
 
     def network_template(self, weights: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
-        centre = denoise.public_template(
-            self.study.network(self.population), weights, self.study.settings.seed
-        )
+        centre = denoise.public_template(self.study.network(self.population), weights, self.study.settings.seed)
         question = self.ask("template", weights=packed(weights, "<f4"), template=packed(centre))
         opened = self.sums.everyone(question)
         gap, noise = statistics.read_template(opened.total, self._noise(question, opened))

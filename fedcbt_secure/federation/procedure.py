@@ -53,9 +53,7 @@ class Procedure:
             self.working = self.state.working = self.state.working or self._next_population()
             self.population, self.learned = len(outcome.populations) - 1, outcome.populations[-1]
             while not self.working.direct_settled:
-                self.observer.progress(
-                    self._task("direct"), self.working.direct_steps, self.most_direct_steps()
-                )
+                self.observer.progress(self._task("direct"), self.working.direct_steps, self.most_direct_steps())
                 self.direct_step()
                 self.working.direct_steps += 1
                 yield
@@ -68,9 +66,7 @@ class Procedure:
             yield
 
     def ask(self, purpose: str, step: int = 0, **arrays: Any) -> Question:
-        return Question(
-            purpose, self.population, step, packed(self.state.outcome.divisors), self.trust(), **arrays
-        )
+        return Question(purpose, self.population, step, packed(self.state.outcome.divisors), self.trust(), **arrays)
 
     def trust(self) -> float:
         return 1.0
@@ -124,9 +120,7 @@ class Procedure:
             return settings.method != "direct"
         if median.is_distance_like(self.learned.direct, self.working.typical_distance):
             return True
-        self.observer.note(
-            self._task("these networks are not distance-like, so the direct method gives the template.")
-        )
+        self.observer.note(self._task("these networks are not distance-like, so the direct method gives the template."))
         return False
 
     def first_weights(self) -> np.ndarray:
@@ -161,9 +155,7 @@ class Procedure:
         trained = np.array([name in updates.contributors for name in study.names])
         working.last_trained[trained] = current
         share = temporal_weights(working.last_trained, current)[trained].sum()
-        move = self._move(updates.mean[: len(weights)]) * (
-            share if study.settings.aggregation == "temporal" else 1
-        )
+        move = self._move(updates.mean[: len(weights)]) * (share if study.settings.aggregation == "temporal" else 1)
         learned.weights = (weights + move).astype(np.float32)
         learned.trained[learned.rounds] = trained
         if study.validates:

@@ -5,7 +5,6 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from ..data.subjects import MAX_SUBJECTS
 from ..errors import ProtocolError
 from ..privacy.statistics import MAGNITUDES
 from ..secagg import FixedPoint, Offer, Sum
@@ -35,7 +34,7 @@ LOG_SPAN = 32
 _WIDE_BOUND = 2.0**24
 # Noise is rounded to a grid far finer than itself, and far coarser than a float's last bits.
 _DP_FRACTION_BITS = 20
-_DP_BOUND = 16.0 * MAX_SUBJECTS
+_DP_BOUND = 2.0**30  # far above the most subjects plus the most noise
 
 
 class Question(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
@@ -75,9 +74,7 @@ def divisors_in(question: Question, study: Study) -> np.ndarray:
 
 def purposes_of(study: Study) -> dict[str, str]:
     """The purposes that this study's settings allow."""
-    unused = (
-        {"train", "validate", "template"} if not study.rounds else set() if study.validates else {"validate"}
-    )
+    unused = {"train", "validate", "template"} if not study.rounds else set() if study.validates else {"validate"}
     purposes = PRIVATE_PURPOSES if study.settings.is_private else EXACT_PURPOSES
     return {purpose: meaning for purpose, meaning in purposes.items() if purpose not in unused}
 
@@ -85,9 +82,7 @@ def purposes_of(study: Study) -> dict[str, str]:
 def read_question(content: bytes, study: Study) -> Question:
     question = parse(_QUESTION, content)
     if question.purpose not in purposes_of(study) or question.population >= len(study.populations):
-        raise ProtocolError(
-            "bad-question", "The request asks for something that this study does not release."
-        )
+        raise ProtocolError("bad-question", "The request asks for something that this study does not release.")
     return question
 
 
@@ -112,17 +107,13 @@ def encoding_of(study: Study, purpose: str) -> FixedPoint:
 def sum_for(study: Study, number: int, offers: tuple[Offer, ...], question: Question, content: bytes) -> Sum:
     """The sum that a request stands for. `content` is the question exactly as it was sent."""
     length = answer_length(study, question.purpose, question.population)
-    return Sum.of(
-        study.digest, number, offers, content, length, encoding_of(study, question.purpose), study.threshold
-    )
+    return Sum.of(study.digest, number, offers, content, length, encoding_of(study, question.purpose), study.threshold)
 
 
 def largest_message(study: Study) -> int:
     """A bound, in bytes, on any honest message of this study, the result included."""
     values = sum(
-        4 * population.edge_count
-        + 4 * study.network(index).size
-        + study.rounds * (2 + len(study.names) // 8 + 1)
+        4 * population.edge_count + 4 * study.network(index).size + study.rounds * (2 + len(study.names) // 8 + 1)
         for index, population in enumerate(study.populations)
     )
     return 8 * values + 1024 * len(study.names) * len(study.populations) + 2**16

@@ -51,9 +51,7 @@ class StudyResult:
     @property
     def only(self) -> PopulationResult:
         if len(self.populations) > 1:
-            raise SettingsError(
-                f"The study has several populations. Pick one by name: {listing(self.populations)}."
-            )
+            raise SettingsError(f"The study has several populations. Pick one by name: {listing(self.populations)}.")
         return next(iter(self.populations.values()))
 
     @property

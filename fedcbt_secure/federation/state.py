@@ -92,12 +92,7 @@ def read_outcome(content: bytes, study: Study) -> Outcome:
     outcome = parse(_OUTCOME, content)
 
     def is_real(array: Array | None, *shape: int) -> bool:
-        return (
-            array is not None
-            and array.shape == shape
-            and array.dtype.kind == "f"
-            and np.isfinite(array).all()
-        )
+        return array is not None and array.shape == shape and array.dtype.kind == "f" and np.isfinite(array).all()
 
     def fits(index: int, learned: Learned) -> bool:
         edges = study.populations[index].edge_count

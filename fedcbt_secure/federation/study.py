@@ -104,9 +104,7 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         members = (self.coordinator, *self.hospitals)
         _require_distinct([member.name for member in members], "party names")
         _require_distinct([key for m in members for key in (m.signing_key, m.transport_key)], "keys")
-        _require_distinct(
-            [slug(population.name).casefold() for population in self.populations], "population names"
-        )
+        _require_distinct([slug(population.name).casefold() for population in self.populations], "population names")
         _require_distinct([name_key(view) for view in self.views], "views")
         for population in self.populations:
             check_name(population.name)
@@ -114,32 +112,20 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
             _require_distinct([name_key(region) for region in population.regions], "regions")
         if len({bool(population.group) for population in self.populations}) > 1:
             raise SettingsError("Either every population names a group, or none does.")
-        if not all(self.cohorts) or sorted(name for cohort in self.cohorts for name in cohort) != sorted(
-            self.names
-        ):
-            raise SettingsError(
-                f"The cohorts must hold each of {listing(self.names)} exactly once, and no one else."
-            )
-        if self.settings.is_private and (
-            self.honest_in_a_sum < 1 or self.threshold > max(3, len(self.names))
-        ):
-            raise SettingsError(
-                "There are too many colluders: at least one hospital of every sum must be honest."
-            )
+        if not all(self.cohorts) or sorted(name for cohort in self.cohorts for name in cohort) != sorted(self.names):
+            raise SettingsError(f"The cohorts must hold each of {listing(self.names)} exactly once, and no one else.")
+        if self.settings.is_private and (self.honest_in_a_sum < 1 or self.threshold > max(3, len(self.names))):
+            raise SettingsError("There are too many colluders: at least one hospital of every sum must be honest.")
 
     def require_cohorts(self) -> None:
         if min(map(len, self.cohorts)) < LEAST_PARTIES:
-            raise SettingsError(
-                f"A study, and each of its cohorts, needs at least three hospitals: {WHY_THREE}."
-            )
+            raise SettingsError(f"A study, and each of its cohorts, needs at least three hospitals: {WHY_THREE}.")
 
     def require_protection(self) -> None:
         """Raise unless this study keeps the promise. Only experiments on one machine may skip this."""
         self.require_cohorts()
         if not self.protocol.hides_inputs:
-            raise SettingsError(
-                "A real study cannot use the plain protocol, which masks nothing. Use pairwise."
-            )
+            raise SettingsError("A real study cannot use the plain protocol, which masks nothing. Use pairwise.")
 
     def require_coordinator(self, card: Member) -> None:
         if card != self.coordinator:
@@ -242,9 +228,7 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 def default_cohorts(names: Sequence[str], settings: Settings) -> list[Sequence[str]]:
     """As many cohorts as keep three members each; with DP one, because a larger cohort needs less noise."""
     count = 1 if settings.is_private else max(1, len(names) // LEAST_PARTIES)
-    return [
-        names[len(names) * number // count : len(names) * (number + 1) // count] for number in range(count)
-    ]
+    return [names[len(names) * number // count : len(names) * (number + 1) // count] for number in range(count)]
 
 
 def check_name(name: str) -> None:

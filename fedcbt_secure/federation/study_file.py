@@ -32,7 +32,7 @@ def read_study(path: Path) -> Study:
 def write_study(path: Path, study: Study) -> None:
     content = msgspec.to_builtins(study)
     settings = content.pop("settings")
-    document = tomlkit.document()
+    document: Any = tomlkit.document()
     for line in _HEADER:
         document.add(tomlkit.comment(line))
     document.add(tomlkit.nl())
@@ -42,8 +42,8 @@ def write_study(path: Path, study: Study) -> None:
         document[key] = value
         if key in _NOTES:
             document.item(key).comment(_NOTES[key])
-    document["cohorts"].multiline(True)  # type: ignore[union-attr]
-    for population in document["populations"]:  # type: ignore[union-attr]
+    document["cohorts"].multiline(True)
+    for population in document["populations"]:
         population["regions"].multiline(True)
     write_atomically(path, tomlkit.dumps(document))
 

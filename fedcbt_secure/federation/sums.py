@@ -40,9 +40,7 @@ class _Running:
 
 
 class Sums:
-    def __init__(
-        self, study: Study, board: Switchboard, patience: Patience, observer: Observer, start: int
-    ) -> None:
+    def __init__(self, study: Study, board: Switchboard, patience: Patience, observer: Observer, start: int) -> None:
         self._study, self._board, self._patience, self._observer = study, board, patience, observer
         # Each start of the coordinator has its own range of numbers, above all earlier ones.
         self._numbers = count((start << 32) + 1)
@@ -58,9 +56,7 @@ class Sums:
 
     def wait_for_all(self, seconds: float) -> bool:
         board = self._board
-        return board.wait_until(
-            lambda: len(board.present) + len(board.benched) >= len(self._study.names), seconds
-        )
+        return board.wait_until(lambda: len(board.present) + len(board.benched) >= len(self._study.names), seconds)
 
     def everyone(self, question: Question) -> Opened:
         """A sum over all the blocks that can take part."""
@@ -86,13 +82,9 @@ class Sums:
                 if not heard:
                     self._review(run)
             for run in [run for run in running if not run.awaited]:
-                running = [other for other in running if other is not run] + self._advance(
-                    run, parts[run.ask]
-                )
+                running = [other for other in running if other is not run] + self._advance(run, parts[run.ask])
         return [
-            Opened(
-                np.sum([part.total for part in each], axis=0), sum((part.contributors for part in each), ())
-            )
+            Opened(np.sum([part.total for part in each], axis=0), sum((part.contributors for part in each), ()))
             if each
             else None
             for each in parts
@@ -103,13 +95,10 @@ class Sums:
         offers = {name: self._board.offers[name] for name in study.names if name in members}
         if self._has_history(question):
             histories = [
-                self._history(cohort, question, offers) if cohort in blocks else b""
-                for cohort in study.cohorts
+                self._history(cohort, question, offers) if cohort in blocks else b"" for cohort in study.cohorts
             ]
             question = msgspec.structs.replace(question, histories=tuple(histories))
-        request = Request(
-            study.digest, next(self._numbers), tuple(offers.values()), msgspec.msgpack.encode(question)
-        )
+        request = Request(study.digest, next(self._numbers), tuple(offers.values()), msgspec.msgpack.encode(question))
         task = sum_for(study, request.number, request.offers, question, request.question)
         run = _Running(ask, question, blocks, offers, task, study.protocol.collect(task))
         self._send(run, dict.fromkeys(next(run.collecting), messages.encode(request)))
@@ -128,9 +117,7 @@ class Sums:
         waited = board.now() - run.began
         for name, frame in list(run.awaited.items()):
             if name in board.benched and board.benched[name].code == "out-of-range":
-                raise StudyStopped(
-                    f"{name} ended the study: {board.benched[name]} Check its data for extreme values."
-                )
+                raise StudyStopped(f"{name} ended the study: {board.benched[name]} Check its data for extreme values.")
             if name in board.benched or board.offers[name] != run.offers[name]:
                 del run.awaited[name]
             elif board.greetings[name] != run.sent_after[name]:
@@ -160,9 +147,7 @@ class Sums:
         except ProtocolError as fault:
             return [self._start(run.ask, run.question, blocks) for blocks in self._retries(run, fault)]
         run.stage += 1
-        steps = {
-            name: Step(self._study.digest, run.task.number, run.stage, body) for name, body in bodies.items()
-        }
+        steps = {name: Step(self._study.digest, run.task.number, run.stage, body) for name, body in bodies.items()}
         self._send(run, {name: messages.encode(step) for name, step in steps.items()})
         return [run]
 

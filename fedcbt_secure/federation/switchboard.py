@@ -68,11 +68,7 @@ class Switchboard:
 
     def ready(self, blocks: Iterable[Cohort] | None = None) -> list[Cohort]:
         """The blocks (all of the study's by default) whose members are all here."""
-        return [
-            block
-            for block in (self._study.blocks if blocks is None else blocks)
-            if self.present.issuperset(block)
-        ]
+        return [block for block in (self._study.blocks if blocks is None else blocks) if self.present.issuperset(block)]
 
     def are_enough(self, blocks: Sequence[Cohort]) -> bool:
         return sum(map(len, blocks)) >= self._study.threshold

@@ -36,9 +36,7 @@ def denoise(noisy: Array, noise: float) -> Array:
     smooth = shrink_spectrum(noisy, noise)
     squares = to_matrix(smooth) ** 2
     regions = len(squares)
-    values, vectors = np.linalg.eigh(
-        (squares.mean(0) + squares.mean(1)[:, None] - squares - squares.mean()) / 2
-    )
+    values, vectors = np.linalg.eigh((squares.mean(0) + squares.mean(1)[:, None] - squares - squares.mean()) / 2)
     axes = 0.6 * (vectors * np.sqrt(np.maximum(values, 1e-6)))[:, ::-1]
     best, least_cost = smooth, np.inf
     for dimensions in (1, 2, 3, 4, 6, 8):
@@ -68,9 +66,7 @@ def _public_graphs(network: Network, count: int, seed: int) -> Array:
     """Scaled synthetic subjects, each from a population of its own."""
     graphs = []
     for number in range(count):
-        (subjects,) = synthetic_hospitals(
-            1, 1, regions=network.regions, views=network.views, seed=seed + number
-        )
+        (subjects,) = synthetic_hospitals(1, 1, regions=network.regions, views=network.views, seed=seed + number)
         graphs.append(subjects.edges(divisors=subjects.view_means()))
     return np.concatenate(graphs)
 

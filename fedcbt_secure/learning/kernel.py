@@ -68,12 +68,9 @@ def convolve_backward(
 def _checked(nodes: Array, edges: Array, filters: Array) -> tuple[Array, Array]:
     """The compiled loops trust these shapes, so a mismatch must stop here."""
     subjects, regions, inputs = nodes.shape
-    if (
-        edges.shape != (subjects, len(filters) - 1, regions * (regions - 1) // 2)
-        or filters.shape[1] != inputs
-    ):
+    if edges.shape != (subjects, len(filters) - 1, regions * (regions - 1) // 2) or filters.shape[1] != inputs:
         raise ValueError(f"Nodes {nodes.shape}, edges {edges.shape} and filters {filters.shape} do not fit.")
-    return np.require(nodes, np.float32, "CW"), np.require(edges, np.float32, "CW")
+    return np.require(nodes, np.float32, ["C", "W"]), np.require(edges, np.float32, ["C", "W"])
 
 
 def _with_self_loop(root: Array, filters: Array, regions: int) -> Array:
@@ -84,7 +81,7 @@ def whole_vectors(array: Array) -> Array:
     """The array with its last axis padded with zeros to a multiple of the vector width."""
     width = array.shape[-1]
     if width % LANES == 0:
-        return np.require(array, np.float32, "CW")
+        return np.require(array, np.float32, ["C", "W"])
     padded = np.zeros((*array.shape[:-1], width + -width % LANES), np.float32)
     padded[..., :width] = array
     return padded
@@ -104,9 +101,7 @@ def _kernels(views: int) -> tuple[Callable[..., None], Callable[..., None]]:
                 for lane in range(0, width, LANES):
                     weights = zero_rows(one_per_row)
                     for row in range(views + 1):
-                        weights = tuple_setitem(
-                            weights, row, load(filters, (row * inputs + channel) * width + lane)
-                        )
+                        weights = tuple_setitem(weights, row, load(filters, (row * inputs + channel) * width + lane))
                     edge = subject * views * edge_count
                     for i in range(1, regions):
                         x_i, out_i = repeat(x, i * inputs + channel), load(out, i * width + lane)
@@ -114,9 +109,7 @@ def _kernels(views: int) -> tuple[Callable[..., None], Callable[..., None]]:
                             linear = affine(weights, edges, edge + j, edge_count)
                             entry = where_positive(linear, linear)
                             out_i = multiply_add(entry, repeat(x, j * inputs + channel), out_i)
-                            store(
-                                out, j * width + lane, multiply_add(entry, x_i, load(out, j * width + lane))
-                            )
+                            store(out, j * width + lane, multiply_add(entry, x_i, load(out, j * width + lane)))
                         store(out, i * width + lane, out_i)
                         edge += i
 
@@ -132,9 +125,7 @@ def _kernels(views: int) -> tuple[Callable[..., None], Callable[..., None]]:
                 for lane in range(0, width, LANES):
                     weights, sums = zero_rows(one_per_row), zero_rows(one_per_row)
                     for row in range(views + 1):
-                        weights = tuple_setitem(
-                            weights, row, load(filters, (row * inputs + channel) * width + lane)
-                        )
+                        weights = tuple_setitem(weights, row, load(filters, (row * inputs + channel) * width + lane))
                     edge = subject * views * edge_count
                     for i in range(1, regions):
                         x_i, g_i = repeat(x, i * inputs + channel), load(g, i * width + lane)
@@ -145,9 +136,7 @@ def _kernels(views: int) -> tuple[Callable[..., None], Callable[..., None]]:
                             x_j, g_j = repeat(x, j * inputs + channel), load(g, j * width + lane)
                             for_i = multiply_add(entry, g_j, for_i)
                             store(by_lane, j * LANES, multiply_add(entry, g_i, load(by_lane, j * LANES)))
-                            for_entry = where_positive(
-                                linear, multiply_add(x_j, g_i, multiply_add(x_i, g_j, zero()))
-                            )
+                            for_entry = where_positive(linear, multiply_add(x_j, g_i, multiply_add(x_i, g_j, zero())))
                             sums = affine_gradient(sums, edges, edge + j, edge_count, for_entry)
                         store(by_lane, i * LANES, for_i)
                         edge += i

@@ -22,6 +22,11 @@ def subject_pulls(template: Array, edges: Array) -> Array:
     return np.column_stack([(closeness[:, None] @ gaps)[:, 0], closeness.sum(axis=1)])
 
 
+def all_pulls(template: Array, data: Scaled) -> Array:
+    """[S, E]: to first order, how each subject moves the geometric median."""
+    return np.concatenate(list(data.map(lambda edges: subject_pulls(template, edges)[:, :-1])))
+
+
 def mean_pull(template: Array, data: Scaled) -> Array:
     sums = data.map(lambda edges: subject_pulls(template, edges).sum(axis=0, dtype=np.float64))
     return sum(sums, np.zeros(data.edge_count + 1)) / len(data)

@@ -27,6 +27,7 @@ def correlation(first: Array, second: Array) -> float:
 
 
 def cosine(first: Array, second: Array) -> float:
+    first, second = first.astype(np.float64), second.astype(np.float64)
     return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) or 1))
 
 
@@ -45,9 +46,7 @@ def centralities(edges: Array) -> Array:
 
 def mean_centralities(data: Scaled) -> Array:
     """[3, R]: centralities averaged over subjects and views."""
-    return np.sum(list(data.map(lambda edges: centralities(edges).mean(axis=2).sum(axis=1))), axis=0) / len(
-        data
-    )
+    return np.sum(list(data.map(lambda edges: centralities(edges).mean(axis=2).sum(axis=1))), axis=0) / len(data)
 
 
 def topology_divergence(template: Array, of_subjects: Array) -> Array:

@@ -129,9 +129,7 @@ def _edge_features(context: Any, builder: Any, signature: Any, args: Any) -> lis
     _, edges, offset, stride = args[:4]
     features = []
     for _ in range(len(signature.args[0]) - 1):
-        features.append(
-            _repeat(builder, builder.load(_address(context, builder, signature.args[1], edges, offset)))
-        )
+        features.append(_repeat(builder, builder.load(_address(context, builder, signature.args[1], edges, offset))))
         offset = builder.add(offset, stride)
     return features
 

@@ -43,9 +43,7 @@ class FusedNNConv(NNConv):
     def fused(self, nodes: Tensor, edges: Tensor) -> Tensor:
         """Nodes [S, R, in] and edges [S, V, E] to [S, R, out], on the CPU. Edges get no gradient."""
         linear = self.nn[0]
-        filters = torch.cat([linear.weight.T, linear.bias[None]]).view(
-            -1, self.in_channels, self.out_channels
-        )
+        filters = torch.cat([linear.weight.T, linear.bias[None]]).view(-1, self.in_channels, self.out_channels)
         return _Convolve.apply(nodes, edges, filters, self.lin.weight.T, self.bias)
 
 
@@ -65,9 +63,7 @@ class DGN(nn.Module):
     def load(cls, path: str | Path) -> Self:
         """The model in a study's `model.safetensors`."""
         state = load_file(path)
-        widths = tuple(
-            len(state[f"layers.{n}.bias"]) for n in range(len(state)) if f"layers.{n}.bias" in state
-        )
+        widths = tuple(len(state[f"layers.{n}.bias"]) for n in range(len(state)) if f"layers.{n}.bias" in state)
         regions, features = state["start"].shape if "start" in state else (2, 0)
         model = cls(Network(regions, state["layers.0.nn.0.weight"].shape[1], widths, features))
         model.load_state_dict(state)
@@ -104,9 +100,7 @@ def check_device(device: str) -> None:
         raise SettingsError("This PyTorch sees no CUDA device. Install a CUDA build, or use --device cpu.")
 
 
-def stock_forward(
-    network: Network, device: str, weights: np.ndarray, edges: np.ndarray
-) -> tuple[np.ndarray, Backward]:
+def stock_forward(network: Network, device: str, weights: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, Backward]:
     """`Network.forward` through stock `NNConv`, one subject at a time."""
     model = DGN(network).to(device)
     model.load_weights(weights)

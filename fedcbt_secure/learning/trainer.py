@@ -57,9 +57,7 @@ class Trainer:
         if self._recipe.batch is not None:
             data, rows = data.narrowed(rows)
         targets = rows[draw_targets(len(rows), random)]
-        return snl_gradient(
-            self._forward, weights.astype(np.float32), data, rows, targets, self._view_weights
-        )
+        return snl_gradient(self._forward, weights.astype(np.float32), data, rows, targets, self._view_weights)
 
     def plain_update(self, weights: Array, epochs: int, random: np.random.Generator) -> Array:
         """The direction, of norm 1, in which plain gradient steps take the weights."""

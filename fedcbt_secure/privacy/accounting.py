@@ -12,11 +12,11 @@ _RDP_ORDERS = [1.02, 1.05, 1.1, 1.2, 1.3, 1.5, 1.75, 2, 2.5, 3, 4, 6, 8, 16, 32,
 
 
 class Gaussian(NamedTuple):
-    """`count` Gaussian releases of sensitivity 1, each over a Poisson sample."""
+    """`steps` Gaussian releases of sensitivity 1, each over a Poisson sample."""
 
     noise: float
     sample_rate: float
-    count: int
+    steps: int
 
 
 def epsilon_of(history: Iterable[Gaussian], delta: float) -> float:
@@ -24,7 +24,7 @@ def epsilon_of(history: Iterable[Gaussian], delta: float) -> float:
     history = list(history)
     sampled = [entry for entry in history if entry.sample_rate < 1]
     # Unsampled Gaussians compose exactly into one (Dong, Roth & Su 2022, corollary 3.3).
-    mu = math.sqrt(sum(entry.count / entry.noise**2 for entry in history if entry.sample_rate == 1))
+    mu = math.sqrt(sum(entry.steps / entry.noise**2 for entry in history if entry.sample_rate == 1))
     strength = math.sqrt(mu**2 + sum(_approximate_mu_squared(entry) for entry in sampled))
     if strength == 0:
         return 0.0
@@ -42,4 +42,4 @@ def epsilon_of(history: Iterable[Gaussian], delta: float) -> float:
 
 def _approximate_mu_squared(entry: Gaussian) -> float:
     """The central-limit estimate of Bu et al. 2020. It only picks tolerances; no bound rests on it."""
-    return entry.sample_rate**2 * entry.count * math.expm1(min(entry.noise**-2, 100))
+    return entry.sample_rate**2 * entry.steps * math.expm1(min(entry.noise**-2, 100))

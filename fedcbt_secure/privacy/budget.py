@@ -60,9 +60,7 @@ def _epsilon(budget: Budget, noise_factor: float) -> float:
 
 
 @cache
-def calibrate(
-    *, epsilon: float, delta: float, training_steps: int, sample_rate: float, repeats: int
-) -> Budget:
+def calibrate(*, epsilon: float, delta: float, training_steps: int, sample_rate: float, repeats: int) -> Budget:
     """The budget whose accounted epsilon is just under `epsilon`. It depends on public settings alone."""
     plan = [(purpose, step, 1, 1.0, share) for (purpose, step), share in _SCALING_SHARES.items()]
     # Later steps start nearer the median, so the same budget buys more there.

@@ -105,19 +105,13 @@ class Ledger:
                 "SELECT cohort, subjects FROM releases WHERE population = ?", (entry.population,)
             )
             released = {tuple(row) for row in earlier}
-        if epsilon + entry.epsilon > cap.epsilon * (1 + 1e-12) or delta + entry.delta > cap.delta * (
-            1 + 1e-12
-        ):
+        if epsilon + entry.epsilon > cap.epsilon * (1 + 1e-12) or delta + entry.delta > cap.delta * (1 + 1e-12):
             raise SettingsError(
                 f"This study (epsilon {entry.epsilon:g}, delta {entry.delta:g}) would take the population "
                 f"'{entry.population}' past its cap (epsilon {cap.epsilon:g}, delta {cap.delta:g}); other studies "
                 f"hold epsilon {epsilon:g}, delta {delta:g}. Ask for a study that spends less."
             )
-        if (
-            released
-            and not allow_change
-            and any((entry.cohort, each) not in released for each in entry.subject_sets)
-        ):
+        if released and not allow_change and any((entry.cohort, each) not in released for each in entry.subject_sets):
             same_subjects = set(entry.subject_sets) <= {subjects for _, subjects in released}
             raise SettingsError(
                 f"The population '{entry.population}' was released before with "
@@ -150,9 +144,7 @@ class Ledger:
                     "lost its checkpoint must start a new study.",
                 )
             if answered >= most:
-                raise ProtocolError(
-                    "too-many-sums", "The coordinator asked for more sums than the study allows."
-                )
+                raise ProtocolError("too-many-sums", "The coordinator asked for more sums than the study allows.")
             self._db.execute(
                 "UPDATE studies SET last_sum = ?, answered = answered + 1 WHERE study = ?", (number, study)
             )
@@ -160,9 +152,7 @@ class Ledger:
     def earlier_answer(self, study: bytes, slot: str, question: bytes) -> bytes | None:
         """None if this slot of the DP budget is unspent; its noised answer if that may be sent again."""
         with self.transaction():
-            row = self._db.execute(
-                "SELECT * FROM charges WHERE study = ? AND slot = ?", (study, slot)
-            ).fetchone()
+            row = self._db.execute("SELECT * FROM charges WHERE study = ? AND slot = ?", (study, slot)).fetchone()
         if row is not None and (row["question"] != question or row["answer"] is None):
             raise ProtocolError("budget-spent", "This part of the privacy budget is already spent.")
         return row and row["answer"]
@@ -175,16 +165,13 @@ class Ledger:
 
     def forget_answers(self, study: bytes) -> None:
         with self.transaction():
-            self._db.execute(
-                "UPDATE charges SET answer = NULL WHERE study = ? AND answer IS NOT NULL", (study,)
-            )
+            self._db.execute("UPDATE charges SET answer = NULL WHERE study = ? AND answer IS NOT NULL", (study,))
 
     def studies(self) -> list[dict[str, Any]]:
         with self.transaction():
             charged = "SELECT count(*) FROM charges WHERE charges.study = studies.study"
             return [
-                dict(row)
-                for row in self._db.execute(f"SELECT *, ({charged}) AS charged FROM studies ORDER BY time")
+                dict(row) for row in self._db.execute(f"SELECT *, ({charged}) AS charged FROM studies ORDER BY time")
             ]
 
     def log(self, study: bytes, purpose: str, participants: Sequence[str], message: bytes) -> None:
@@ -211,9 +198,7 @@ class Ledger:
             for number, entry, chain in self._db.execute("SELECT * FROM sent ORDER BY number").fetchall():
                 previous = _sha256(f"{previous}{entry}".encode())
                 if chain != previous:
-                    raise StorageError(
-                        f"The log in {self._path} was altered at or just before entry {number}."
-                    )
+                    raise StorageError(f"The log in {self._path} was altered at or just before entry {number}.")
                 entries.append(json.loads(entry) | {"chain": chain})
         return entries
 

@@ -26,30 +26,23 @@ class _Layout:
 
     def __init__(self, regions: Sequence[str], span_inches: float) -> None:
         ranks = {lobe: rank for rank, lobe in enumerate(_LOBE_COLOURS)}
-        places = [
-            (split_hemisphere(region)[0], ranks.get(lobe_of(region) or "", len(ranks))) for region in regions
-        ]
+        places = [(split_hemisphere(region)[0], ranks.get(lobe_of(region) or "", len(ranks))) for region in regions]
         self.order = sorted(range(len(regions)), key=places.__getitem__)
         self.lobes = [lobe_of(regions[index]) for index in self.order]
         every = -(-len(regions) // _MOST_LABELS)
-        self.labels = {
-            place: shortened(regions[index]) for place, index in enumerate(self.order) if place % every == 0
-        }
+        self.labels = {place: shortened(regions[index]) for place, index in enumerate(self.order) if place % every == 0}
         self.font_size = min(8.0, 0.85 * 72 * span_inches / len(self.labels))
         font = FontProperties(size=self.font_size)
         longest = sorted(self.labels.values(), key=len)[-12:]
         self.margin = (
-            0.3
-            + max(text_to_path.get_text_width_height_descent(label, font, False)[0] for label in longest) / 72
+            0.3 + max(text_to_path.get_text_width_height_descent(label, font, False)[0] for label in longest) / 72
         )
 
     def arranged(self, matrix: np.ndarray) -> np.ndarray:
         return matrix[np.ix_(self.order, self.order)]
 
     def add_legend(self, figure: Figure) -> None:
-        if handles := [
-            Patch(color=colour, label=lobe) for lobe, colour in _LOBE_COLOURS.items() if lobe in self.lobes
-        ]:
+        if handles := [Patch(color=colour, label=lobe) for lobe, colour in _LOBE_COLOURS.items() if lobe in self.lobes]:
             figure.legend(handles=handles, loc="upper center", ncols=len(handles), columnspacing=1.2)
 
 
@@ -78,9 +71,7 @@ def heat_map(
     )
     axes.set_axis_off()
     _label_sides(axes, layout, len(regions) / side)
-    bar = figure.add_axes(
-        ((layout.margin + side + 0.15) / width, layout.margin / height, 0.18 / width, side / height)
-    )
+    bar = figure.add_axes(((layout.margin + side + 0.15) / width, layout.margin / height, 0.18 / width, side / height))
     figure.colorbar(image, cax=bar, label=label)
     layout.add_legend(figure)
     return figure
@@ -96,15 +87,11 @@ def _label_sides(axes: Axes, layout: _Layout, cells_an_inch: float) -> None:
             ((-0.5 - 1.3 * strip, start), (strip, length)),
             ((start, count - 0.5 + 0.3 * strip), (length, strip)),
         ):
-            axes.add_artist(
-                Rectangle(corner, *size, facecolor=_LOBE_COLOURS.get(lobe or "", _NO_LOBE), clip_on=False)
-            )
+            axes.add_artist(Rectangle(corner, *size, facecolor=_LOBE_COLOURS.get(lobe or "", _NO_LOBE), clip_on=False))
         start += length
     for place, label in layout.labels.items():
         axes.text(-0.5 - 2 * strip, place, label, ha="right", va="center", size=layout.font_size)
-        axes.text(
-            place, count - 0.5 + 2 * strip, label, ha="center", va="top", rotation=90, size=layout.font_size
-        )
+        axes.text(place, count - 0.5 + 2 * strip, label, ha="center", va="top", rotation=90, size=layout.font_size)
 
 
 def connectome_circle(matrix: np.ndarray, regions: Sequence[str]) -> Figure:
@@ -114,9 +101,7 @@ def connectome_circle(matrix: np.ndarray, regions: Sequence[str]) -> Figure:
     layout = _Layout(regions, 2 * np.pi * radius)
     reach = radius + layout.margin
     figure = Figure((2 * reach, 2 * reach + 0.35))
-    axes = figure.add_axes(
-        (0, 0, 1, 2 * reach / (2 * reach + 0.35)), xlim=(-reach, reach), ylim=(-reach, reach)
-    )
+    axes = figure.add_axes((0, 0, 1, 2 * reach / (2 * reach + 0.35)), xlim=(-reach, reach), ylim=(-reach, reach))
     axes.set_axis_off()
     angles = np.pi / 2 + 2 * np.pi * (np.arange(count) + 0.5) / count
     points = radius * np.column_stack([np.cos(angles), np.sin(angles)])
@@ -129,16 +114,18 @@ def connectome_circle(matrix: np.ndarray, regions: Sequence[str]) -> Figure:
     rank = np.linspace(0, 1, len(shown))
     colours = np.where(weights[shown, None] < 0, [0.13, 0.4, 0.67], [0.27, 0.12, 0.42])
     axes.add_collection(
-        LineCollection(
-            list(curves), colors=np.column_stack([colours, 0.12 + 0.5 * rank]), linewidths=0.4 + rank
-        )
+        LineCollection(list(curves), colors=np.column_stack([colours, 0.12 + 0.5 * rank]), linewidths=0.4 + rank)
     )
     node_colours = [_LOBE_COLOURS.get(lobe or "", _NO_LOBE) for lobe in layout.lobes]
-    axes.scatter(*points.T, s=min(70, (300 * radius / count) ** 2), c=node_colours, zorder=3, linewidths=0)
+    axes.scatter(
+        points[:, 0], points[:, 1], s=min(70, (300 * radius / count) ** 2), c=node_colours, zorder=3, linewidths=0
+    )
     for place, label in layout.labels.items():
         on_left = points[place, 0] < 0
+        x, y = points[place] * (1 + 0.12 / radius)
         axes.text(
-            *points[place] * (1 + 0.12 / radius),
+            x,
+            y,
             label,
             rotation=np.degrees(angles[place]) + 180 * on_left,
             rotation_mode="anchor",

@@ -58,37 +58,27 @@ def schedule(history: Records, hospitals: Sequence[str]) -> Figure:
         weights, "Blues", aspect="auto", extent=extent, vmin=0, vmax=1.3 * weights.max(), interpolation="none"
     )
     dots = [(entry["round"], place) for entry in shown for place in entry["trained"]]
-    axes.scatter(*np.reshape(dots, (-1, 2)).T, s=7 / every, color="black", linewidths=0)
-    axes.set_yticks(
-        range(0, len(hospitals), every), [shortened(name, 20) for name in hospitals[::every]], size=8
-    )
+    axes.scatter([dot[0] for dot in dots], [dot[1] for dot in dots], s=7 / every, color="black", linewidths=0)
+    axes.set_yticks(range(0, len(hospitals), every), [shortened(name, 20) for name in hospitals[::every]], size=8)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    figure.colorbar(
-        image, cax=figure.add_axes((0.885, 0.55 / height, 0.018, 1 - 0.7 / height)), label="weight"
-    )
+    figure.colorbar(image, cax=figure.add_axes((0.885, 0.55 / height, 0.018, 1 - 0.7 / height)), label="weight")
     return figure
 
 
 def hospital_bars(records: Records) -> Figure:
     """Mean FD over folds, by hospital and strategy; a panel for each population."""
-    populations, strategies, hospitals = (
-        _distinct(records, name) for name in ("population", "strategy", "hospital")
-    )
+    populations, strategies, hospitals = (_distinct(records, name) for name in ("population", "strategy", "hospital"))
     figure, panels = _panels(len(populations), width=max(4.2, min(9, 0.5 * len(hospitals))))
     width = 0.8 / len(strategies)
     folds: dict[tuple[str, str, str], list[float]] = {}
     for record in records:
-        folds.setdefault((record["population"], record["strategy"], record["hospital"]), []).append(
-            record["fd"]
-        )
+        folds.setdefault((record["population"], record["strategy"], record["hospital"]), []).append(record["fd"])
     for axes, population in zip(panels, populations, strict=True):
         means = np.array(
             [[np.mean(folds[population, strategy, name]) for name in hospitals] for strategy in strategies]
         )
         for place, strategy in enumerate(strategies):
-            axes.bar(
-                np.arange(len(hospitals)) + (place + 0.5) * width - 0.4, means[place], width, label=strategy
-            )
+            axes.bar(np.arange(len(hospitals)) + (place + 0.5) * width - 0.4, means[place], width, label=strategy)
         axes.set_xticks(
             range(len(hospitals)),
             [shortened(name, 14) for name in hospitals],
@@ -130,9 +120,7 @@ def roc_curves(curves: Mapping[str, Sequence[Sequence[float]]], epsilon: float, 
     return figure
 
 
-def sweep(
-    records: Records, x: str, series: Sequence[str], measures: Sequence[str], log_y: bool = False
-) -> Figure:
+def sweep(records: Records, x: str, series: Sequence[str], measures: Sequence[str], log_y: bool = False) -> Figure:
     """A panel for each measure against `x`, with a line for each combination of `series`.
 
     A column MEASURE_ci, where there is one, gives the error bars.
@@ -140,9 +128,7 @@ def sweep(
     figure, panels = _panels(len(measures))
     lines: dict[str, list[Mapping[str, Any]]] = {}
     for record in sorted(records, key=lambda record: record[x]):
-        name = ", ".join(
-            value if isinstance(value := record[key], str) else f"{key} {value:g}" for key in series
-        )
+        name = ", ".join(value if isinstance(value := record[key], str) else f"{key} {value:g}" for key in series)
         lines.setdefault(name, []).append(record)
     for axes, measure in zip(panels, measures, strict=True):
         for name, points in lines.items():
@@ -163,8 +149,6 @@ def sweep(
         if log_y:
             axes.set_yscale("log")
             _log_axis(axes.yaxis)
-            axes.set_ylim(
-                10 ** np.floor(np.log10(axes.get_ylim()[0])), 10 ** np.ceil(np.log10(axes.get_ylim()[1]))
-            )
+            axes.set_ylim(10 ** np.floor(np.log10(axes.get_ylim()[0])), 10 ** np.ceil(np.log10(axes.get_ylim()[1])))
     _legend(figure, panels[0])
     return figure

@@ -15,9 +15,7 @@ from ..text import listing, slug
 SUMMARY = "summary.json"
 _FILES = ("template.npy", "template.csv", "direct.npy", "model.safetensors", "report.html", SUMMARY)
 _FIGURES = [
-    f"figures/{name}.{kind}"
-    for name in ("template", "circle", "learning", "schedule")
-    for kind in ("svg", "png")
+    f"figures/{name}.{kind}" for name in ("template", "circle", "learning", "schedule") for kind in ("svg", "png")
 ]
 
 
@@ -51,9 +49,7 @@ def write_result(result: StudyResult, folder: Path) -> None:
         "privacy",
         "statement",
     )
-    write_json(
-        folder / SUMMARY, {key: summary[key] for key in shared} | {"populations": list(result.populations)}
-    )
+    write_json(folder / SUMMARY, {key: summary[key] for key in shared} | {"populations": list(result.populations)})
 
 
 def population_folders(folder: Path) -> dict[str, Path]:
@@ -67,28 +63,23 @@ def read_result(path: Path) -> Saved:
     summary = read_json(folder / SUMMARY, FORMAT)
     if "populations" in summary:
         raise StorageError(
-            f"{folder} holds several templates. Name one of its subfolders: {listing(population_folders(folder).values())}."
+            f"{folder} holds several templates. Name one of its subfolders: "
+            f"{listing(population_folders(folder).values())}."
         )
     try:
-        template, direct = (
-            np.load(folder / name, allow_pickle=False) for name in ("template.npy", "direct.npy")
-        )
+        template, direct = (np.load(folder / name, allow_pickle=False) for name in ("template.npy", "direct.npy"))
         is_whole = template.shape == direct.shape == (len(summary["regions"]),) * 2
     except (OSError, ValueError, KeyError, EOFError):
         is_whole = False
     if not is_whole:
-        raise StorageError(
-            f"{folder} is not the whole result of a study. Give a folder that holds template.npy."
-        )
+        raise StorageError(f"{folder} is not the whole result of a study. Give a folder that holds template.npy.")
     return Saved(template, direct, summary)
 
 
 def _write_population(population: PopulationResult, folder: Path) -> None:
     write_array(folder / "template.npy", population.template)
     write_array(folder / "direct.npy", population.direct)
-    rows = (
-        [region, *row] for region, row in zip(population.regions, population.template.tolist(), strict=True)
-    )
+    rows = ([region, *row] for region, row in zip(population.regions, population.template.tolist(), strict=True))
     write_csv(folder / "template.csv", [["region", *population.regions], *rows])
     if population.model is not None:
         write_atomically(

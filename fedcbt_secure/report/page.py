@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from ..files import write_atomically
 from ..text import cell_text
@@ -19,9 +20,7 @@ _STYLE: Any = {
     "text.parse_math": False,  # a name with dollar signs is not a formula
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.cycler(
-        color=["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444"]
-    ),
+    "axes.prop_cycle": cycler(color=["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444"]),
     "legend.frameon": False,
     "svg.hashsalt": "fedcbt",
 }

@@ -32,10 +32,7 @@ def build_report(folder: Path) -> Path:
         )
         page.add(
             "links",
-            [
-                (name, _population_report(place).relative_to(folder).as_posix())
-                for name, place in subfolders.items()
-            ],
+            [(name, _population_report(place).relative_to(folder).as_posix()) for name, place in subfolders.items()],
         )
         _add_privacy(page, summary)
         return page.save()
@@ -54,11 +51,7 @@ def _population_report(folder: Path) -> Path:
         "text",
         f"Learnt by {len(summary['hospitals'])} hospitals in {len(summary['cohorts'])} cohort(s) with the "
         f"{summary['method']} method, from {len(regions)} regions and {len(summary['views'])} view(s). "
-        + (
-            f"Differentially private, with epsilon {summary['privacy']['epsilon']:.3g}."
-            if summary["privacy"]
-            else ""
-        ),
+        + (f"Differentially private, with epsilon {summary['privacy']['epsilon']:.3g}." if summary["privacy"] else ""),
     )
     if not summary["protected"]:
         page.add("warning", "This run was unprotected: its coordinator could read each hospital's updates.")
@@ -76,9 +69,7 @@ def _population_report(folder: Path) -> Path:
         regions,
         EDGE_UNITS,
     )
-    caption = (
-        "The template's strongest edges. In a morphological network they join the regions that differ most."
-    )
+    caption = "The template's strongest edges. In a morphological network they join the regions that differ most."
     page.figure("circle", caption, brain_figures.connectome_circle, saved.template, regions)
     _add_learning(page, summary)
     _add_privacy(page, summary)
@@ -92,7 +83,8 @@ def _add_learning(page: Page, summary: dict[str, Any]) -> None:
     if summary["method"] == "dgn":
         page.add(
             "text",
-            "The direct method finds the matrix nearest to all views without a network, and is the baseline for the DGN. "
+            "The direct method finds the matrix nearest to all views without a network, and is the baseline for the "
+            "DGN. "
             f"The two templates correlate at {summary['correlation_with_direct']:.4f}.",
         )
     if distances:
@@ -109,7 +101,10 @@ def _add_learning(page: Page, summary: dict[str, Any]) -> None:
     elif summary["privacy"]:
         page.add("text", "There is no learning curve and no distance: under DP, losses are never released.")
     if history:
-        caption = f"Who trained (dots), and each hospital's weight, in the first {min(60, len(history))} of {len(history)} rounds."
+        caption = (
+            f"Who trained (dots), and each hospital's weight, in the first {min(60, len(history))} of {len(history)} "
+            "rounds."
+        )
         page.figure("schedule", caption, charts.schedule, history, summary["hospitals"])
 
 
@@ -139,9 +134,7 @@ def _add_settings(page: Page, summary: dict[str, Any]) -> None:
             for view, divisor in zip(summary["views"], summary["divisors"], strict=True)
         ]
     )
-    settings = ", ".join(
-        f"{name} = {value}" for name, value in summary["settings"].items() if value is not None
-    )
+    settings = ", ".join(f"{name} = {value}" for name, value in summary["settings"].items() if value is not None)
     facts = {
         "settings": settings,
         "hospitals": ", ".join(summary["hospitals"]),

@@ -37,9 +37,7 @@ class DoubleMask(Protocol):
         keys = _public(seal_key) + _public(mask_key) + _commitment(task, self_seed)
         own_advert = keys + party.sign(_advert_statement(task, me, keys))
 
-        adverts = _from_coordinator(
-            task, (yield own_advert), _ADVERT, range(1, len(task.participants) + 1), me
-        )
+        adverts = _from_coordinator(task, (yield own_advert), _ADVERT, range(1, len(task.participants) + 1), me)
         if adverts[me] != own_advert:
             raise ProtocolError("stale-key", "The coordinator passed on a false key for this hospital.")
         for peer, advert in adverts.items():
@@ -51,9 +49,7 @@ class DoubleMask(Protocol):
             for peer, advert in adverts.items()
         }
         points = list(adverts)
-        key_shares, seed_shares = (
-            shamir.split(each, points, task.threshold) for each in (mask_secret, self_seed)
-        )
+        key_shares, seed_shares = (shamir.split(each, points, task.threshold) for each in (mask_secret, self_seed))
         outgoing = {
             peer: seals[peer].encrypt(_nonce(me, peer), key_share + seed_share, None)
             for peer, key_share, seed_share in zip(points, key_shares, seed_shares, strict=True)
@@ -61,13 +57,9 @@ class DoubleMask(Protocol):
 
         incoming = _from_coordinator(task, (yield pack(outgoing)), _SEALED, adverts, me)
         try:
-            shares = {
-                peer: seals[peer].decrypt(_nonce(peer, me), box, None) for peer, box in incoming.items()
-            }
+            shares = {peer: seals[peer].decrypt(_nonce(peer, me), box, None) for peer, box in incoming.items()}
         except InvalidTag:
-            raise ProtocolError(
-                "bad-share", "A sealed share was altered, or was meant for another."
-            ) from None
+            raise ProtocolError("bad-share", "A sealed share was altered, or was meant for another.") from None
         masked = words()
         pair_masks = [(_pair_key(task, mask_key, adverts[peer]), me < peer) for peer in shares if peer != me]
         apply_masks(masked, [(_self_key(task, self_seed), True), *pair_masks])
@@ -81,10 +73,7 @@ class DoubleMask(Protocol):
             verify(party.identities, task.participants[peer - 1], signatures[peer], statement)
         # One kind of share for each peer: both kinds together would strip that peer's vector bare.
         yield pack(
-            {
-                peer: both[shamir.SIZE :] if peer in survivors else both[: shamir.SIZE]
-                for peer, both in shares.items()
-            }
+            {peer: both[shamir.SIZE :] if peer in survivors else both[: shamir.SIZE] for peer, both in shares.items()}
         )
 
     def collect(self, task: Sum) -> Collecting:
@@ -115,9 +104,7 @@ class DoubleMask(Protocol):
                 genuine = _public(mask_key) == adverts[peer][_MASK_KEY]
                 masks += [(_pair_key(task, mask_key, adverts[other]), peer < other) for other in survivors]
             if not genuine:
-                raise ProtocolError(
-                    "bad-share", "The released shares do not give the secret that was promised."
-                )
+                raise ProtocolError("bad-share", "The released shares do not give the secret that was promised.")
         apply_masks(total, masks)
         return Opened(task.encoding.decode(total), tuple(task.participants[peer - 1] for peer in survivors))
 
@@ -130,9 +117,7 @@ def unpack(message: bytes, size: int) -> Table:
     starts = range(0, len(message), size + 2)
     peers = [int.from_bytes(message[start : start + 2]) for start in starts]
     if len(message) % (size + 2) or peers != sorted(set(peers)):
-        raise ProtocolError(
-            "malformed", "A table of records is cut short, out of order, or repeats a hospital."
-        )
+        raise ProtocolError("malformed", "A table of records is cut short, out of order, or repeats a hospital.")
     return {peer: message[start + 2 : start + 2 + size] for peer, start in zip(peers, starts, strict=True)}
 
 
@@ -152,9 +137,7 @@ def _from_hospitals(task: Sum, answers: Mapping[str, bytes], size: int | None = 
     return {place + 1: answers[name] for place, name in enumerate(task.participants) if name in answers}
 
 
-def _tables(
-    task: Sum, answers: Mapping[str, bytes], size: int, about: Mapping[int, object]
-) -> dict[int, Table]:
+def _tables(task: Sum, answers: Mapping[str, bytes], size: int, about: Mapping[int, object]) -> dict[int, Table]:
     tables = {}
     for peer, answer in _from_hospitals(task, answers).items():
         try:

@@ -56,16 +56,12 @@ class LocalGroup:
         offers = [party.offer for name, party in self.parties.items() if name not in without]
         return Sum.of(self._study, self._sums, offers, b"", length, encoding, self.threshold)
 
-    def hospital(
-        self, task: Sum, name: str, values: Callable[[], np.ndarray]
-    ) -> Callable[[int, bytes], bytes]:
+    def hospital(self, task: Sum, name: str, values: Callable[[], np.ndarray]) -> Callable[[int, bytes], bytes]:
         """One hospital's side of a sum: its answer to each stage's message."""
         running = self.protocol.start(task, self.parties[name], values)
         return lambda stage, message: running.send(message) if stage else next(running)
 
-    def hospitals(
-        self, task: Sum, vectors: Sequence[np.ndarray], leaving: Mapping[str, int] | None = None
-    ) -> Exchange:
+    def hospitals(self, task: Sum, vectors: Sequence[np.ndarray], leaving: Mapping[str, int] | None = None) -> Exchange:
         """All hospitals' side of a sum. `leaving` maps a name to the first stage that it does not answer."""
         answer = {name: self.hospital(task, name, vectors[int(name)].ravel) for name in task.participants}
         return lambda stage, messages: {

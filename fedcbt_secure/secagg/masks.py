@@ -19,9 +19,7 @@ _ZEROS = memoryview(bytes(1 << 17))
 def digest(label: str, *fields: bytes) -> bytes:
     """SHA-256 over a label and fields, each behind its length, so that no two lists hash alike."""
     state = hashes.Hash(_SHA256)
-    state.update(
-        b"".join(len(field).to_bytes(4) + field for field in (f"fedcbt/1/{label}".encode(), *fields))
-    )
+    state.update(b"".join(len(field).to_bytes(4) + field for field in (f"fedcbt/1/{label}".encode(), *fields)))
     return state.finalize()
 
 
@@ -33,9 +31,7 @@ def agree(private: X25519PrivateKey, public: bytes) -> bytes:
     try:
         return private.exchange(X25519PublicKey.from_public_bytes(public))
     except ValueError:
-        raise ProtocolError(
-            "weak-key", "A peer's key is malformed, or would give a secret known to all."
-        ) from None
+        raise ProtocolError("weak-key", "A peer's key is malformed, or would give a secret known to all.") from None
 
 
 def apply_masks(words: np.ndarray, masks: Iterable[tuple[bytes, bool]]) -> None:

@@ -28,9 +28,7 @@ def verify(identities: Mapping[str, bytes], name: str, signature: bytes, stateme
     try:
         Ed25519PublicKey.from_public_bytes(identities[name]).verify(signature, statement)
     except (InvalidSignature, KeyError, ValueError):
-        raise ProtocolError(
-            "bad-signature", "A signature was not made by the hospital that it names."
-        ) from None
+        raise ProtocolError("bad-signature", "A signature was not made by the hospital that it names.") from None
 
 
 def verify_offer(offer: Offer, study: bytes, identities: Mapping[str, bytes]) -> None:
@@ -40,9 +38,7 @@ def verify_offer(offer: Offer, study: bytes, identities: Mapping[str, bytes]) ->
 class Party:
     """`identities` maps each hospital to its Ed25519 public key, from this party's own copy of the study."""
 
-    def __init__(
-        self, name: str, identity: Ed25519PrivateKey, identities: Mapping[str, bytes], study: bytes
-    ) -> None:
+    def __init__(self, name: str, identity: Ed25519PrivateKey, identities: Mapping[str, bytes], study: bytes) -> None:
         self.name, self.identities, self.sign = name, identities, identity.sign
         self._study = study
         self._fresh_key = new_exchange_key()
@@ -56,9 +52,7 @@ class Party:
         for offer in offers:
             if offer.name == self.name:
                 if offer != self.offer:
-                    raise ProtocolError(
-                        "stale-key", "The request carries an old or false key for this hospital."
-                    )
+                    raise ProtocolError("stale-key", "The request carries an old or false key for this hospital.")
             elif offer.name not in self._peers or self._peers[offer.name][0] != offer:
                 verify_offer(offer, self._study, self.identities)
                 self._peers[offer.name] = offer, agree(self._fresh_key, offer.key)

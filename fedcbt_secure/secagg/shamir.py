@@ -39,7 +39,5 @@ def lagrange_weights(points: Sequence[int]) -> list[int]:
 
 def combine(shares: Sequence[bytes], weights: Sequence[int]) -> bytes:
     """The secret, if the shares are enough and honest. Check it against a commitment."""
-    value = sum(
-        int.from_bytes(share, "little") * weight for share, weight in zip(shares, weights, strict=True)
-    )
+    value = sum(int.from_bytes(share, "little") * weight for share, weight in zip(shares, weights, strict=True))
     return (value % PRIME).to_bytes(SIZE, "little")

@@ -19,9 +19,7 @@ _PAUSE_SECONDS = 0.2
 
 
 class Client:
-    def __init__(
-        self, address: str, secret: bytes, server_key: bytes, largest: int, proxy: str | None = None
-    ) -> None:
+    def __init__(self, address: str, secret: bytes, server_key: bytes, largest: int, proxy: str | None = None) -> None:
         self._address, self._secret, self._server_key, self._largest = address, secret, server_key, largest
         self._endpoint = endpoint(address)
         self._proxy = proxy and endpoint(proxy.removeprefix("socks5://")).removeprefix("tcp://")
@@ -70,9 +68,7 @@ class Client:
 
     def _dial(self) -> None:
         self._socket = curve_socket(self._context, zmq.DEALER, self._address, self._secret, self._largest)
-        self._socket.curve_publickey = (
-            X25519PrivateKey.from_private_bytes(self._secret).public_key().public_bytes_raw()
-        )
+        self._socket.curve_publickey = X25519PrivateKey.from_private_bytes(self._secret).public_key().public_bytes_raw()
         self._socket.curve_serverkey = self._server_key
         self._socket.reconnect_ivl = round(1000 * _PAUSE_SECONDS)
         self._socket.reconnect_ivl_max = 2000

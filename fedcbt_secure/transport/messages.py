@@ -91,9 +91,7 @@ def parse(decoder: msgspec.msgpack.Decoder[Parsed], content: bytes | memoryview)
         return decoder.decode(content)
     except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
         # The decoder's own text could quote the message, so it is left out.
-        raise ProtocolError(
-            "malformed", "A message does not have the form that the protocol gives it."
-        ) from None
+        raise ProtocolError("malformed", "A message does not have the form that the protocol gives it.") from None
 
 
 def decode_from_hospital(frame: bytes) -> FromHospital:

@@ -60,7 +60,7 @@ class Server:
             if self._router in ready:
                 route, frame = self._router.recv(), self._router.recv(copy=False)
                 # The sender picks its own route; only the authenticated key says who it is.
-                name = self._names[str(frame.get("User-Id"))]  # type: ignore[arg-type]
+                name = self._names[str(frame.get("User-Id"))]
                 self._routes[name] = route
                 return name, only_frame(self._router, frame)
             if self.now() >= deadline:

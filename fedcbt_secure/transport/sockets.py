@@ -15,15 +15,11 @@ def endpoint(address: str) -> str:
     """A ZeroMQ endpoint from HOST, HOST:PORT or [IPv6]:PORT."""
     found = re.fullmatch(r"(?:tcp://)?([\w.-]+|\[[\da-fA-F:]+\])(?::(\d{1,5}))?", address)
     if not found or int(found[2] or 0) > 65535:
-        raise SettingsError(
-            f"'{address}' is not an address. Write HOST:PORT, such as 127.0.0.1:{DEFAULT_PORT}."
-        )
+        raise SettingsError(f"'{address}' is not an address. Write HOST:PORT, such as 127.0.0.1:{DEFAULT_PORT}.")
     return f"tcp://{found[1]}:{found[2] or DEFAULT_PORT}"
 
 
-def curve_socket(
-    context: zmq.Context[Any], kind: int, address: str, secret: bytes, largest: int
-) -> zmq.Socket[Any]:
+def curve_socket(context: zmq.Context[Any], kind: int, address: str, secret: bytes, largest: int) -> zmq.Socket[Any]:
     socket = context.socket(kind)
     socket.curve_secretkey = secret
     socket.ipv6 = "[" in address

@@ -26,7 +26,7 @@ _REAL_SUBJECTS = 4
 _MOST_CANARIES = 200
 _GUESSED_SHARES = (0.02, 0.1, 0.4, 1.0)
 # The first attack trusts the stated noise. The second solves each sum outright, which wins if clipping is broken.
-_RIDGES = (4.0, 1e-9)
+_RIDGES = np.array([4.0, 1e-9])
 
 
 def estimate_epsilon(sites: Sites, settings: Settings, runner: Runner, studies: int = 10) -> Record:
@@ -74,16 +74,12 @@ def _study(sites: Sites, settings: Settings, number: int) -> dict[str, Any]:
     count = int(np.clip(real[0].edge_count // 2, 2, _MOST_CANARIES))
     signs = random.choice([-3.0, 3.0], (count, 1, real[0].edge_count))
     values = (signs * study_divisors(real)[:, None]).astype(np.float32)
-    canaries = replace(
-        real[0], values=values, morphological=False, ids=tuple(f"canary {n}" for n in range(count))
-    )
+    canaries = replace(real[0], values=values, morphological=False, ids=tuple(f"canary {n}" for n in range(count)))
     included = random.random(count) < 0.5
     homes = np.arange(count) % len(real)
     parts = [pooled([part, canaries.take(included & (homes == place))]) for place, part in enumerate(real)]
     method = "direct" if settings.method == "direct" else "dgn"
-    local = LocalStudy(
-        sites.with_parts(parts), settings.changed(method=method), least_subjects=_REAL_SUBJECTS
-    )
+    local = LocalStudy(sites.with_parts(parts), settings.changed(method=method), least_subjects=_REAL_SUBJECTS)
     transcript = Transcript(local.study)
     local.run(tap=transcript)
 

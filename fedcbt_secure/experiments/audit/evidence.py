@@ -4,8 +4,6 @@ A sum is modelled as half of all candidates' rows, plus or minus half of each, p
 Gaussian prior on the signs, each candidate's log-likelihood ratio has a closed form.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from ...data.subjects import Subjects
@@ -15,15 +13,15 @@ from ...privacy.ledger import Ledger
 from .transcript import Exchange
 
 
-def likelihood_ratios(rows: np.ndarray, residual: np.ndarray, ridges: Sequence[float]) -> np.ndarray:
+def likelihood_ratios(rows: np.ndarray, residual: np.ndarray, ridges: np.ndarray) -> np.ndarray:
     """[ridges, candidates], from rows [candidates, d] and the sum less its expectation [d].
 
     A ridge is four times the noise's variance.
     """
     values, vectors = np.linalg.eigh((rows @ rows.T).astype(np.float64))
     values, projected = np.maximum(values, 0), vectors.T @ (rows @ residual)
-    shrink = 1 / (values + np.array(ridges)[:, None])
-    unexplained = (np.array(ridges)[:, None] * shrink) @ (vectors**2).T
+    shrink = 1 / (values + ridges[:, None])
+    unexplained = (ridges[:, None] * shrink) @ (vectors**2).T
     return 4 * (shrink * projected) @ vectors.T / unexplained
 
 

@@ -28,15 +28,11 @@ SCHEDULES = {
 _DRIFT_COMPONENTS = 12
 
 
-def recover_updates(
-    sites: Sites, settings: Settings, schedule: str, cohorts: Sequence[Cohort] | None
-) -> Record:
+def recover_updates(sites: Sites, settings: Settings, schedule: str, cohorts: Sequence[Cohort] | None) -> Record:
     """Run a study under this schedule, and attack the second half of its rounds."""
     names = list(sites.holdings)
     # The truth is recomputed from the requests, which only a recipe without local state allows.
-    settings = settings.changed(
-        epsilon=None, recipe="default", method="dgn", early_stopping=False, protocol="pairwise"
-    )
+    settings = settings.changed(epsilon=None, recipe="default", method="dgn", early_stopping=False, protocol="pairwise")
     if schedule == "cohorts":
         # Asking for one cohort at a time shows the coordinator the most that the rule allows.
         local = LocalStudy(sites, settings.changed(fraction=0.001), cohorts=cohorts, least_subjects=4)
@@ -52,9 +48,7 @@ def recover_updates(
     rounds = rounds[len(rounds) // 2 :]
 
     hospitals = [ExactAnswers(local.study, name, local.hospitals[name].data, "cpu") for name in names]
-    updates = np.array(
-        [[hospital.answer(each.question, b"") for hospital in hospitals] for each in rounds], np.float32
-    )
+    updates = np.array([[hospital.answer(each.question, b"") for hospital in hospitals] for each in rounds], np.float32)
     common = updates.mean(axis=1)
     particular = updates - common[:, None]
     present = np.array([[name in each.answers for name in names] for each in rounds])
@@ -65,16 +59,12 @@ def recover_updates(
     def scores_of(place: int) -> tuple[float, float, float]:
         seen = np.flatnonzero(present[:, place])
         truth = particular[seen, place]
-        alone = np.array([rounds[index].taken_at_face_value(names[place]) for index in seen]).reshape(
-            truth.shape
-        )
+        alone = np.array([rounds[index].taken_at_face_value(names[place]) for index in seen]).reshape(truth.shape)
         in_round = max(_mean_cosine(estimates - common[seen], truth) for estimates in (alone, means[seen]))
         cohort = [names.index(name) for each in local.study.cohorts if names[place] in each for name in each]
         of_cohort = particular[:, cohort].mean(axis=1)
         steady = particular[:, place].mean(axis=0)
-        allowed = max(
-            _mean_cosine(of_cohort[seen], truth), _mean_cosine(of_cohort.mean(axis=0)[None], steady[None])
-        )
+        allowed = max(_mean_cosine(of_cohort[seen], truth), _mean_cosine(of_cohort.mean(axis=0)[None], steady[None]))
         return in_round, _mean_cosine(solved[None, place], steady[None]), allowed
 
     targets = [0] if schedule == "single-dropouts" else range(len(names))
@@ -121,6 +111,5 @@ def _mean_cosine(estimates: np.ndarray, truths: np.ndarray) -> float:
     """An estimate that is nothing but rounding error counts as no estimate."""
     pairs = zip(estimates, truths, strict=True)
     return float(
-        np.sum([cosine(guess, truth) * (np.linalg.norm(guess) > 1e-5) for guess, truth in pairs])
-        / max(1, len(truths))
+        np.sum([cosine(guess, truth) * (np.linalg.norm(guess) > 1e-5) for guess, truth in pairs]) / max(1, len(truths))
     )

@@ -7,10 +7,11 @@ from ...federation.answers import ExactAnswers
 from ...federation.questions import Question, packed
 from ...federation.settings import Settings
 from ...learning.loss import own_gradients
-from ...learning.median import geometric_median, subject_pulls
+from ...learning.median import all_pulls, geometric_median
 from ...learning.network import Network
 from ...learning.scaled import Scaled, study_divisors
 from ...learning.scores import cosine
+from ...privacy.budget import DIRECT_STEPS
 from ..intervals import Record
 from ..local_study import LocalStudy
 from ..sites import Sites
@@ -33,24 +34,17 @@ def subtract_studies(sites: Sites, settings: Settings) -> list[Record]:
     parts = sites.parts()
     divisors = study_divisors(parts)
     centre = geometric_median(Scaled(pooled(parts), divisors))
-    pulls = [
-        np.concatenate(list(Scaled(part, divisors).map(lambda edges: subject_pulls(centre, edges)[:, :-1])))
-        for part in parts
-    ]
+    pulls = [all_pulls(centre, Scaled(part, divisors)) for part in parts]
 
     def opened(chosen: Sites) -> np.ndarray:
         local = LocalStudy(chosen, settings.changed(method="direct"), least_subjects=4)
-        steps = range(6 if settings.is_private else 1)
+        steps = range(DIRECT_STEPS if settings.is_private else 1)
         sums = local.sums()
         totals = [
             sums.everyone(Question("direct", 0, step, packed(divisors), template=packed(centre))).total[:-1]
             for step in steps
         ]
-        precision = (
-            [local.study.budget.noise("direct", step) ** -2 for step in steps]
-            if settings.is_private
-            else None
-        )
+        precision = [local.study.budget.noise("direct", step) ** -2 for step in steps] if settings.is_private else None
         return np.average(totals, axis=0, weights=precision)
 
     whole, cosines = opened(sites), []
@@ -99,9 +93,7 @@ def crafted_model(sites: Sites, settings: Settings) -> Record:
     watched = slice(-1)
 
     def question(threshold: float, step: int = 0) -> Question:
-        return Question(
-            "train", 0, step, packed(divisors), weights=packed(_tripwire(network, threshold), "<f4")
-        )
+        return Question("train", 0, step, packed(divisors), weights=packed(_tripwire(network, threshold), "<f4"))
 
     low, high = 0.5, 512.0
     for _ in range(_BISECTIONS):
@@ -114,11 +106,7 @@ def crafted_model(sites: Sites, settings: Settings) -> Record:
         estimate = sum(noisy.everyone(question(low, step)).total for step in range(local.study.rounds))
         weights = _tripwire(network, low)
         updates = [
-            -sum(
-                Scaled(part, divisors).map(
-                    lambda edges: own_gradients(network.forward, weights, edges).sum(axis=0)
-                )
-            )
+            -sum(Scaled(part, divisors).map(lambda edges: own_gradients(network.forward, weights, edges).sum(axis=0)))
             for part in sites.parts()
         ]
     else:

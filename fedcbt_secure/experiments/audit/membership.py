@@ -11,7 +11,7 @@ import numpy as np
 from ...data.subjects import pooled
 from ...federation.questions import divisors_in
 from ...federation.settings import Settings
-from ...learning.median import geometric_median, subject_pulls
+from ...learning.median import all_pulls, geometric_median
 from ...learning.scaled import Scaled, study_divisors
 from ..executor import Run, Runner
 from ..intervals import Record
@@ -27,34 +27,28 @@ _FALSE_POSITIVES = np.logspace(-3, 0, 61)
 
 
 def infer_membership(sites: Sites, settings: Settings, runner: Runner, studies: int = 12) -> list[Record]:
-    """A record for the released template, and one for the transcript."""
+    """Records for the released template, the direct one released beside it, and the transcript."""
     most = max(8, _MOST_CANDIDATES // len(sites.holdings))
     sites = sites.with_parts([part.take(slice(min(most, len(part)) // 2 * 2)) for part in sites.parts()])
     pairs = max(2, studies // 2)
     task = "membership" + " with DP" * settings.is_private
-    runs = runner.map(
-        task, [Run(_study, (sites, settings, pair, half)) for pair in range(pairs) for half in (0, 1)]
-    )
+    runs = runner.map(task, [Run(_study, (sites, settings, pair, half)) for pair in range(pairs) for half in (0, 1)])
     members = np.array([run["members"] for run in runs])
     # Studies come in complementary pairs, so the shadow templates average to that of all candidates.
     shadows = 2 * (pairs // 3 or 1)
-    templates = np.array([run["template"] for run in runs])
     data = Scaled(pooled(sites.parts()), study_divisors(sites.parts()))
-    rows = _pulls(data, geometric_median(data))
+    rows = all_pulls(geometric_median(data), data)
     rows = _within_hospitals(rows, sites, weigh=not settings.is_private)
-    scores = {
-        "template": np.array(
-            [_ratios(rows, template - templates[:shadows].mean(axis=0)) for template in templates]
-        ),
-        "transcript": np.array([run["transcript"] for run in runs]),
-    }
+    scores = {}
+    for target in ("template", "direct"):
+        released = np.array([run[target] for run in runs])
+        scores[target] = np.array([_ratios(rows, each) for each in released - released[:shadows].mean(axis=0)])
+    scores["transcript"] = np.array([run["transcript"] for run in runs])
     records = []
     for target, each in scores.items():
         best = max(range(len(_RIDGES)), key=lambda ridge: _roc(each[:shadows, ridge], members[:shadows])[0])
         auc, curve = _roc(each[shadows:, best], members[shadows:])
-        bound = (
-            min(1.0, np.exp(min(settings.epsilon, 50)) * 0.01 + settings.delta) if settings.epsilon else 1.0
-        )
+        bound = min(1.0, np.exp(min(settings.epsilon, 50)) * 0.01 + settings.delta) if settings.epsilon else 1.0
         records.append(
             {
                 "target": target,
@@ -77,7 +71,7 @@ def _study(sites: Sites, settings: Settings, pair: int, half: int) -> dict[str, 
         least_subjects=4,
     )
     transcript = Transcript(local.study)
-    outcome = local.run(tap=transcript)
+    (learned,) = local.run(tap=transcript).populations
     candidates, steps = pooled(sites.parts()), transcript.of("direct")
     if settings.is_private:
         pairs = list(map(Contributions(local.study, candidates).of, steps))
@@ -85,20 +79,17 @@ def _study(sites: Sites, settings: Settings, pair: int, half: int) -> dict[str, 
         data = Scaled(candidates, divisors_in(steps[0].question, local.study))
         weights = _hospital_weights(sites)
         pairs = [
-            (_pulls(data, np.frombuffer(step.question.template)) * weights, step.total[:-1])
+            (all_pulls(np.frombuffer(step.question.template), data) * weights, step.total[:-1])
             for step in (*steps[:3], steps[-1])
         ]
     rows, totals = (np.concatenate(each, axis=-1) for each in zip(*pairs, strict=True))
     ratios = _ratios(_within_hospitals(rows, sites), totals - rows.sum(axis=0) / 2)
     return {
         "members": np.concatenate(masks),
-        "template": outcome.populations[0].template,
+        "template": learned.template,
+        "direct": learned.direct,
         "transcript": ratios,
     }
-
-
-def _pulls(data: Scaled, template: np.ndarray) -> np.ndarray:
-    return np.concatenate(list(data.map(lambda edges: subject_pulls(template, edges)[:, :-1])))
 
 
 def _hospital_weights(sites: Sites) -> np.ndarray:
@@ -122,9 +113,5 @@ def _ratios(rows: np.ndarray, residual: np.ndarray) -> np.ndarray:
 def _roc(scores: np.ndarray, members: np.ndarray) -> tuple[float, np.ndarray]:
     """The area under the curve, and the true-positive rate at each of `_FALSE_POSITIVES`."""
     inside, outside = scores[members], np.sort(scores[~members])
-    beaten = (
-        (np.searchsorted(outside, inside, "left") + np.searchsorted(outside, inside, "right"))
-        / 2
-        / len(outside)
-    )
+    beaten = (np.searchsorted(outside, inside, "left") + np.searchsorted(outside, inside, "right")) / 2 / len(outside)
     return float(beaten.mean()), (1 - beaten[:, None] <= _FALSE_POSITIVES).mean(axis=0)

@@ -55,9 +55,7 @@ def audit(
         raise SettingsError(f"There is no audit '{part}'. {suggestion(part, PARTS)}")
     sites, planned = Sites.of(hospitals), settings or Settings()
     if min(map(len, sites.parts())) < _LEAST_SUBJECTS:
-        raise DataError(
-            f"An audit needs at least {_LEAST_SUBJECTS} subjects at each hospital. Use fewer hospitals."
-        )
+        raise DataError(f"An audit needs at least {_LEAST_SUBJECTS} subjects at each hospital. Use fewer hospitals.")
     LocalStudy(sites, planned, cohorts=cohorts, least_subjects=4)
     # What a transcript opens to does not depend on how the masks are made.
     pairwise = planned.changed(protocol="pairwise")
@@ -73,9 +71,7 @@ def audit(
         if "leakage" in parts:
             runs = [Run(recover_updates, (one, exact, schedule, cohorts)) for schedule in SCHEDULES]
             runs += [
-                Run(attack, (one, each))
-                for attack in (subtract_studies, crafted_model)
-                for each in (exact, private)
+                Run(attack, (one, each)) for attack in (subtract_studies, crafted_model) for each in (exact, private)
             ]
             outcomes = runner.map("leakage", runs)
             found.results["leakage"] = [

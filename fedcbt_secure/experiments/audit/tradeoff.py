@@ -34,8 +34,7 @@ def sweep(
     """Each repeat holds out another random quarter. Other numbers of hospitals share out the same subjects."""
     counts = sorted(set(hospital_counts or (3, len(sites.holdings))))
     layouts = {
-        count: sites if count == len(sites.holdings) else sites.redealt(count, settings.seed)
-        for count in counts
+        count: sites if count == len(sites.holdings) else sites.redealt(count, settings.seed) for count in counts
     }
     for layout in layouts.values():
         check_folds(layout, settings, _FOLDS)
@@ -80,9 +79,7 @@ def _sweep_epsilon(sites: Sites, settings: Settings, seed: int, epsilons: Sequen
         record = {
             "epsilon": epsilon,
             "excess_percent": 100 * np.mean(distances(noisy) / floor_fd - 1),
-            "correlation_with_exact": np.mean(
-                [correlation(*pair) for pair in zip(noisy, exact, strict=True)]
-            ),
+            "correlation_with_exact": np.mean([correlation(*pair) for pair in zip(noisy, exact, strict=True)]),
         }
         if contrasts:
             record["group_difference_kept"] = np.mean(

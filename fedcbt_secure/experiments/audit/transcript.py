@@ -46,6 +46,4 @@ class Transcript:
             self._by_number[request.number].answers[name] = answer.body
 
     def of(self, *purposes: str) -> list[Exchange]:
-        return [
-            each for each in self._by_number.values() if each.question.purpose in purposes or not purposes
-        ]
+        return [each for each in self._by_number.values() if each.question.purpose in purposes or not purposes]
