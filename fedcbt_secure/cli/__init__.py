@@ -1,6 +1,7 @@
 """The `fedcbt` command. Each module here is one command, and imports heavy things only when it runs."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -40,6 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # The work is spread over cores by batch and by hospital. Threads inside BLAS would only fight with that.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no reason to stop
     options = build_parser().parse_args(arguments)
     earlier = signal.signal(signal.SIGTERM, _terminate)
     try:

@@ -4,6 +4,7 @@ import argparse
 import getpass
 import os
 import sys
+import unicodedata
 from pathlib import Path
 
 from ..errors import SettingsError, StorageError
@@ -37,7 +38,7 @@ def ask_passphrase(prompt: str = "Passphrase: ") -> str:
 def run(options: argparse.Namespace) -> None:
     from ..federation.keys import PrivateKey, write_card, write_key
 
-    key = PrivateKey.generate(options.name)
+    key = PrivateKey.generate(unicodedata.normalize("NFC", options.name))  # as it will be read back
     card = key.card
     key_path, card_path = (options.out / f"{slug(options.name)}{suffix}" for suffix in (".key", ".card"))
     for path in (key_path, card_path):

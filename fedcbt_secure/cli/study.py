@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> None:
 def _new(options: argparse.Namespace) -> None:
     from ..federation.keys import read_card
     from ..federation.study import Population, Study
-    from ..federation.study_file import write_study
+    from ..federation.study_file import read_study, write_study
     from ..files import refuse_overwrite
 
     refuse_overwrite(options.out, options.overwrite)
@@ -70,7 +70,7 @@ def _new(options: argparse.Namespace) -> None:
     study.require_protection()
     write_study(options.out, study)
     say(f"Wrote {options.out}. Send it to every hospital.")
-    say(f"Fingerprint: {study.fingerprint}")
+    say(f"Fingerprint: {read_study(options.out).fingerprint}")
 
 
 def _layout(options: argparse.Namespace) -> "tuple[dict[str, Sequence[str]], Sequence[str], str]":

@@ -1,7 +1,6 @@
 """Connectomes that come as matrices: one tensor, or a file for each subject."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,32 +17,33 @@ from .measures import chosen_views, repeated_error
 from .names import name_key, view_order
 from .numbers import decimal_mark, parse_numbers
 from .options import Findings, ReadOptions
-from .sheets import Sheet, clean
+from .sheets import Sheet, clean, is_summary
 from .subjects import MAX_REGIONS, Subjects, check_limits, numbered, pooled
 
-_NUMBER = re.compile(r"[-+]?(\d*[.,]?\d+([eE][-+]?\d+)?|\d+\.|nan|inf)|", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+\u2212]?(\d*[.,]?\d+([eE][-+]?\d+)?|\d+\.|nan|inf)|", re.IGNORECASE)
 
 
 def matrix_in(sheet: Sheet, path: Path, options: ReadOptions) -> ArrayFile | None:
     """The sheet as a square matrix, with or without labels; None if it is not one."""
-    if not 0 <= len(sheet.lines) + 1 - len(sheet.header) + 1 <= 2 or len(sheet.lines) > MAX_REGIONS:
+    if abs(len(sheet.lines) + 1 - len(sheet.header)) > 2 or len(sheet.lines) > MAX_REGIONS + 1:
         return None
-    rows = [sheet.header, *sheet.rows()]
+    rows = [sheet.header, *(row for row in sheet.rows() if not is_summary(row[0]))]
     while all(len(row) > 1 and not row[-1] for row in rows):
         rows = [row[:-1] for row in rows]
     if len({len(row) for row in rows}) > 1:
         return None
-    top, side = rows[0], [clean(row[0]) for row in rows]
-    if len(rows) == len(top) + 1:
+    top, by_label = rows[0], {name_key(clean(row[0])): row[1:] for row in rows[1:]}
+    # pandas labels unnamed rows and columns 0, 1, 2, ... and leaves the corner empty.
+    is_counted = not top[0] and _counts_up(top[1:])
+    if len(rows) == len(top) + 1 and _is_numeric(rows[1]) and (_counts_up(top) or not _is_numeric(top)):
         labels, cells = top, rows[1:]
-    elif len(rows) == len(top) and all(_NUMBER.fullmatch(cell) for cell in top) and (top[0] or top[1:] != side[1:]):
-        labels, cells = [], rows
-    elif len(rows) == len(top) and Counter(top[1:]) == Counter(side[1:]):
-        by_label = dict(zip(side[1:], rows[1:], strict=True))
-        labels, cells = top[1:], [by_label[label][1:] for label in top[1:]]
-    else:
+    elif len(rows) != len(top):
         return None
-    if not all(_NUMBER.fullmatch(clean(cell)) for cell in cells[0]):
+    elif (is_counted or not _is_numeric(top)) and sorted(by_label) == sorted(map(name_key, top[1:])):
+        labels, cells = top[1:], [by_label[name_key(label)] for label in top[1:]]
+    elif _is_numeric(top):
+        labels, cells = [], rows
+    else:
         return None
     try:
         values = np.array(cells, np.float64)
@@ -52,8 +52,16 @@ def matrix_in(sheet: Sheet, path: Path, options: ReadOptions) -> ArrayFile | Non
         values = np.column_stack(
             [parse_numbers(pd.Series(each), decimal, False, sheet.name) for each in zip(*cells, strict=True)]
         )
-    is_counted = labels in ([str(first + n) for n in range(len(labels))] for first in (0, 1))
-    return ArrayFile(path, values, {} if is_counted else {"regions": labels})
+    return ArrayFile(path, values, {"regions": labels} if labels and not _counts_up(labels) else {})
+
+
+def _is_numeric(row: Sequence[str]) -> bool:
+    """By a large majority, so that one bad cell is reported as such."""
+    return 4 * sum(not _NUMBER.fullmatch(clean(cell)) for cell in row) < len(row)
+
+
+def _counts_up(labels: Sequence[str]) -> bool:
+    return any(list(labels) == [str(first + place) for place in range(len(labels))] for first in (0, 1))
 
 
 def assemble_matrices(files: Sequence[ArrayFile], options: ReadOptions, findings: Findings) -> dict[str, Subjects]:

@@ -1,6 +1,7 @@
 """Numbers as spreadsheets write them, in any locale."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -40,8 +41,8 @@ def parse_numbers(cells: pd.Series, decimal: str, is_large: bool, where: str) ->
     number = re.compile(rf"[-+]?(?:{whole})(?:{mark}\d*)?(?:[eE][-+]?\d+)?")
     values = {}
     for row, cell in cells.dropna().drop_duplicates().items():
-        text = clean(str(cell)).replace("\u2212", "-")
-        if not text or text.startswith("#") or text.casefold().lstrip("+-") == "inf":
+        text = unicodedata.normalize("NFKC", clean(str(cell))).replace("\u2212", "-")
+        if not text or text.startswith("#") or text.casefold().lstrip("+-") in ("inf", "infinity", "none"):
             values[cell] = np.nan
         elif number.fullmatch(text) and re.match(r"\D*\d", text.partition("e")[0].partition("E")[0]):
             values[cell] = float(re.sub(grouping, "", text).replace(",", "."))

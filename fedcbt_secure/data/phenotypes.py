@@ -70,7 +70,16 @@ def _match(
 
 def value_key(value: object) -> str:
     """Equal for '1', '1.0' and ' 1 ', and for 'ASD' and 'asd'."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", clean(str(value))).casefold()
+    return _plain(str(value)).casefold()
+
+
+def _plain(cell: str) -> str:
+    """A whole number in its shortest form, however a spreadsheet wrote it; other text as it is."""
+    text = clean(cell)
+    if re.fullmatch(r"[-+]?\d{1,15}([.,]\d+)?([eE][-+]?\d{1,2})?", text):
+        number = float(text.replace(",", "."))
+        return str(int(number)) if number.is_integer() else repr(number)
+    return text
 
 
 def column_values(phenotypes: pd.DataFrame, column: str) -> dict[str, str]:
@@ -85,7 +94,7 @@ def column_values(phenotypes: pd.DataFrame, column: str) -> dict[str, str]:
         )
     spellings: dict[str, str] = {}
     return {
-        subject: spellings.setdefault(value_key(cell), re.sub(r"^(-?\d+)[.,]0+$", r"\1", clean(cell)))
+        subject: spellings.setdefault(value_key(cell), _plain(cell))
         for subject, cell in phenotypes[names[0]].items()
         if clean(cell)
     }

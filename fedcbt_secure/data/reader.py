@@ -47,7 +47,10 @@ def read(*paths: str | Path, **options: Any) -> Dataset:
         for path in map(Path, paths):
             (_add_folder if path.is_dir() else _add_file)(path, found, chosen, findings)
         for path in map(Path, chosen.phenotypes):
-            found.phenotypes += [read_phenotypes(sheet, chosen) for sheet in read_sheets(path)]
+            tables = [read_phenotypes(sheet, chosen) for sheet in read_sheets(path)]
+            if not tables:
+                raise DataError(f"{path} holds no table. It needs a header, and a row for each subject.")
+            found.phenotypes += tables
     except OSError as fault:
         raise DataError(f"Cannot read {fault.filename}: {fault.strerror}. Check the path.") from None
     if found.subject_folders or found.stats_files:

@@ -15,9 +15,7 @@ from ..files import read_text
 from .columns import corner_hint, is_id_name, parse_column
 from .subjects import MAX_SUBJECTS
 
-MISSING = frozenset(
-    {"", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "-", "--", "\u2013", "\u2014", ".", "?", "#n/a"}
-)
+_MISSING = frozenset({"na", "n/a", "n.a.", "nan", "-nan", "null", "-", "--", "\u2013", "\u2014", ".", "?", "#n/a"})
 MAX_BYTES = 2**31
 _SAMPLE_LINES = 60
 _SUMMARY_ROW = re.compile(r"(grand |sub)?totals?|sum|mean|average|median|sd|std|stdev|min|max|count|n", re.IGNORECASE)
@@ -73,15 +71,16 @@ class Sheet:
             )
         return frame.iloc[:, :width]
 
-    def is_data_row(self, subject: str, id_column: int) -> bool:
-        """False for a repeated header, and for the totals that people add under a table."""
-        return subject != self.header[id_column] and not _SUMMARY_ROW.fullmatch(subject.rstrip(":"))
+
+def is_summary(label: str) -> bool:
+    """Whether a row is one of the totals that people add under a table."""
+    return bool(_SUMMARY_ROW.fullmatch(label.rstrip(":")))
 
 
 def clean(cell: object) -> str:
     """A text cell without the padding and quoting that spreadsheets add; empty if it means 'missing'."""
-    text = re.sub(r'^="(.*)"$|^\'', r"\1", cell.strip(" \t\xa0\u200b\ufeff")) if isinstance(cell, str) else ""
-    return "" if text.casefold() in MISSING else text
+    text = re.sub(r'^="(.*)"$|^\'', r"\1", cell.strip(" \t\0\xa0\u200b\ufeff")) if isinstance(cell, str) else ""
+    return "" if text.casefold() in _MISSING else text
 
 
 def read_sheets(path: Path) -> list[Sheet]:

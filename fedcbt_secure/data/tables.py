@@ -1,5 +1,6 @@
 """Tables with a row for each subject: regional measures, phenotypes, or both."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from .measures import Block
 from .names import name_key
 from .numbers import GROUPED_MEASURES, decimal_mark, parse_numbers
 from .options import Findings, ReadOptions
-from .sheets import Sheet, clean
+from .sheets import Sheet, clean, is_summary
 from .subjects import numbered
 
 
@@ -56,15 +57,15 @@ def read_measures(sheet: Sheet, options: ReadOptions, findings: Findings) -> tup
     frame = sheet.frame(columns, decimal)
     others = [place for place in frame.columns if place not in columns]
     id_place = _id_place(sheet, frame, others, options.id_column)
+    ids = pd.Series("", frame.index) if id_place is None else frame[id_place].map(clean)
+    # Units and footnotes have no number under any region. Neither has a subject who was never processed.
+    keep = ids.map(lambda subject: not is_summary(subject)) & _has_numbers(frame[list(columns)])
+    for subject in ids[~keep & (ids != "") & (ids != sheet.header[id_place or 0])]:
+        findings.leave_out(subject[:40], f"no values, or not a subject's row, in {sheet.name}")
+    frame, ids = frame[keep], ids[keep]
     if id_place is None:
         ids = pd.Series(numbered("row", len(frame)))
-    else:
-        ids = frame[id_place].map(clean)
-        # A title or footnote has one cell. A subject with an id and no values has one too, and is just as unusable.
-        keep = ids.map(lambda subject: sheet.is_data_row(subject, id_place)) & (frame.notna().sum(axis=1) > 1)
-        for subject in ids[~keep & (ids != sheet.header[id_place])]:
-            findings.leave_out(subject[:40], f"not a subject's row in {sheet.name}")
-        frame, ids = frame[keep], ids[keep]
+        findings.notes.append(f"{sheet.name} has no id column, so each row counts as a person. See --id-column.")
     values = np.empty((len(frame), len(columns)), order="F")
     for index, place in enumerate(columns):
         cells, where = frame[place], f"{sheet.name}, column '{printable(sheet.header[place])}',"
@@ -74,6 +75,15 @@ def read_measures(sheet: Sheet, options: ReadOptions, findings: Findings) -> tup
     findings.ignored_columns.update(dict.fromkeys(sheet.header[place] for place in others if place != id_place))
     block = Block(sheet.name, list(ids), tuple(columns.values()), values, atlas, has_ids=id_place is not None)
     return block, _named(sheet, frame[others]).set_axis(list(ids))
+
+
+def _has_numbers(cells: pd.DataFrame) -> pd.Series:
+    is_text = cells.dtypes.map(lambda dtype: dtype.kind not in "fiu")
+    found = cells.loc[:, ~is_text].notna().any(axis=1)
+    for place in cells.columns[is_text]:
+        unsettled = cells.loc[~found, place]
+        found[unsettled.index] = unsettled.map(lambda cell: bool(re.match(r"\W*\d", str(cell)))).astype(bool)
+    return found
 
 
 def read_phenotypes(sheet: Sheet, options: ReadOptions) -> Phenotypes:
@@ -97,13 +107,12 @@ def _id_place(sheet: Sheet, frame: pd.DataFrame, others: list[int], chosen: str 
     candidates += [place for place, name in names.items() if corner_hint(name) or is_id_name(name)]
     if candidates:
         return candidates[0]
-    # Without a telling header: a leading column of distinct labels, but not a row counter.
-    leading = [place for place in others[:3] if place == others.index(place) and frame[place].notna().any()]
-    for place in leading:
+    # Without a telling header: a leading column of distinct labels, but not a row counter or a named number.
+    for place in (place for place in others[:2] if place == others.index(place)):
         cells = frame[place].dropna()
-        is_counter = list(cells[:3]) in (["0", "1", "2"], ["1", "2", "3"]) and not names[place]
-        is_label = not names[place] or not cells.str.fullmatch(r"\d{1,2}([.,]\d+)?").all()
-        if not is_counter and is_label and 2 * cells.nunique() > len(cells):
+        is_counter = list(cells[:3]) in (["0", "1", "2"], ["1", "2", "3"])
+        is_label = cells.str.contains(r"[^\W\d_]").any() if names[place] else not is_counter
+        if is_label and 2 * cells.nunique() > len(cells):
             return place
     if chosen:
         raise DataError(f"{sheet.name} has no column '{chosen}'. Check --id-column.")

@@ -16,10 +16,30 @@ from ..federation.state import Outcome
 from ..federation.study import Population, Study
 from ..federation.study_file import write_study
 from ..federation.switchboard import Observer, Patience
+from ..files import write_records
 from ..learning.loss import own_gradients
 
 _HOSPITALS = ("north", "east", "south", "west", "harbour", "hill")
 _WAIT_SECONDS = 120
+
+
+def write_practice_tables(folder: Path) -> list[Path]:
+    """A wide FreeSurfer table for each hospital: two hemispheres, two groups, 40 synthetic subjects."""
+    drawn = {
+        (side, group): synthetic_hospitals(len(_HOSPITALS), 20, views=3, group=group, seed=seed)
+        for seed, side in enumerate(("lh", "rh"))
+        for group in (0, 1)
+    }
+    for place, site in enumerate(_HOSPITALS):
+        records: dict[str, dict[str, object]] = {}
+        for (side, group), hospitals in drawn.items():
+            subjects = hospitals[place]
+            columns = [f"{side}_{region}_{view}" for view in subjects.views for region in subjects.regions]
+            for subject, values in zip(subjects.ids, subjects.values, strict=True):
+                labels = {"subject": subject, "site": site, "diagnosis": ("control", "case")[group]}
+                records.setdefault(subject, dict(labels)).update(zip(columns, values.ravel().round(3), strict=True))
+        write_records(folder / f"{site}.csv", list(records.values()))
+    return [folder / f"{site}.csv" for site in _HOSPITALS]
 
 
 def run_demo(observer: Observer) -> tuple[Study, Outcome]:

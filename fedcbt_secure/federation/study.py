@@ -232,7 +232,7 @@ def default_cohorts(names: Sequence[str], settings: Settings) -> list[Sequence[s
 
 
 def check_name(name: str) -> None:
-    if not (0 < len(name) <= 80 and name.isprintable() and name == name.strip()):
+    if not (0 < len(name) <= 80 and name.replace("\u200d", "").isprintable() and name == name.strip()):
         raise SettingsError(f"{name[:80]!r} cannot be a name. Use 1 to 80 printable characters.")
 
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from ..errors import FedCBTError, SettingsError
+from ..errors import DataError, SettingsError
 from ..files import check_format, read_text
 
 Content = TypeVar("Content")
@@ -16,9 +16,10 @@ def read_toml(path: Path, kind: type[Content], what: str, version: int) -> Conte
     text = read_text(path)
     try:
         table = tomllib.loads(text)
-        check_format(path, table.get("format", version), version)
+        if isinstance(table.get("format"), int):
+            check_format(path, table["format"], version)
         return msgspec.convert(table, kind)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError) as fault:
         raise SettingsError(f"{path} is not a valid {what}: {fault}. Mend it, or get a fresh copy.") from None
-    except FedCBTError as fault:
+    except (SettingsError, DataError) as fault:
         raise SettingsError(f"In {path}: {fault}") from None

@@ -1,0 +1,191 @@
+"""Whole studies in one process: the formula, the transcript, and the quality of the template."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import DKT, SHARED, needs_real_data, small_sites, small_study
+from scipy import stats
+
+from fedcbt_secure import Settings, Subjects, read, simulate, synthetic_hospitals
+from fedcbt_secure.data.subjects import pooled, to_edges
+from fedcbt_secure.experiments.audit.transcript import Transcript
+from fedcbt_secure.experiments.local_study import LocalStudy
+from fedcbt_secure.federation import procedure
+from fedcbt_secure.federation.answers import ExactAnswers
+from fedcbt_secure.learning.median import geometric_median
+from fedcbt_secure.learning.scaled import Scaled
+from fedcbt_secure.learning.scores import frobenius_distances
+
+
+def paper_loss(state, graphs):
+    """SNL in float64, straight from the paper's definitions. With ten subjects, all are each one's targets."""
+    count, regions = graphs.shape[:2]
+    nodes = torch.ones(count, regions, 1, dtype=torch.float64)
+    for layer in range(3):
+        weight, bias, root, shift = (
+            state[f"layers.{layer}.{name}"] for name in ("nn.0.weight", "nn.0.bias", "lin.weight", "bias")
+        )
+        filters = (graphs @ weight.T + bias).relu().view(count, regions, regions, nodes.shape[2], -1)
+        nodes = (torch.einsum("sja,sijab->sib", nodes, filters) / regions + nodes @ root.T + shift).relu()
+    templates = (nodes[:, :, None] - nodes[:, None]).abs().sum(dim=3)
+    means = graphs.mean(dim=(0, 1, 2))
+    distances = (templates[:, None, :, :, None] - graphs[None]).square().sum(dim=(2, 3)).sqrt()
+    return (distances * means.max() / means).sum() / count
+
+
+@pytest.mark.parametrize(("aggregation", "epochs"), [("temporal", 1), ("temporal", 2), ("plain", 1)])
+def test_paper_rounds_equal_the_published_formula(aggregation, epochs):
+    sites = small_sites(9, subjects=10, regions=5)
+    settings = Settings(
+        recipe="paper", rounds=4, fraction=1 / 3, epochs=epochs, aggregation=aggregation, early_stopping=False
+    )
+    local = LocalStudy(sites, settings)
+    (learned,) = local.run().populations
+    assert learned.trained.sum(axis=1).tolist() == [3] * 4 and learned.trained.sum(axis=0).max() > 1
+
+    network, raw = local.study.network(0), np.array([part.graphs() for part in sites.parts()], np.float64)
+    data = torch.tensor(raw / raw.mean(axis=(0, 1, 2, 3)))
+    start = {
+        name: torch.tensor(values).double() for name, values in network.state_dict(network.initial_weights(0)).items()
+    }
+    models = [{name: values.clone().requires_grad_() for name, values in start.items()} for _ in data]
+    optimisers = [torch.optim.AdamW(model.values(), lr=0.00084, weight_decay=0) for model in models]
+    last_trained = np.zeros(9)
+    for current, trained in enumerate(learned.trained, start=1):
+        for hospital in np.flatnonzero(trained).repeat(epochs):
+            optimisers[hospital].zero_grad()
+            paper_loss(models[hospital], data[hospital]).backward()
+            optimisers[hospital].step()
+        last_trained[trained] = current
+        alphas = (math.exp(1) / 2) ** -(current - last_trained) if aggregation == "temporal" else trained * 1.0
+        for name in start:
+            merged = sum(
+                alpha * model[name].detach() for alpha, model in zip(alphas / alphas.sum(), models, strict=True)
+            )
+            for model in models:
+                model[name].data.copy_(merged)
+
+    found = network.state_dict(learned.weights)
+    errors = np.concatenate([(found[name] - models[0][name].detach().numpy()).ravel() for name in start])
+    moves = np.concatenate([(found[name] - start[name].numpy()).ravel() for name in start])
+    # Where the true gradient is zero, Adam blows float32 rounding up to a whole step. Those weights change no output.
+    assert np.mean(np.abs(errors) < 1e-6) > 0.98 and np.median(np.abs(moves[moves != 0])) > 5e-4
+    final = {name: torch.tensor(values).double() for name, values in found.items()}
+    assert paper_loss(final, data[0]).item() == pytest.approx(paper_loss(models[0], data[0]).item(), rel=1e-5)
+
+
+def test_the_coordinator_receives_only_uniform_noise_and_opens_only_whole_cohorts():
+    local = small_study(6, rounds=6, fraction=0.5)
+    transcript, frames = Transcript(local.study), []
+    local.run(tap=lambda *exchange: (transcript(*exchange), frames.append(exchange[2])))
+    everything = b"".join(frames)
+    assert len(frames) == sum(len(each.answers) for each in transcript.of()) and b"synthetic" not in everything
+    for exchange in transcript.of():
+        assert all(len(exchange.answers.keys() & set(cohort)) in (0, 3) for cohort in local.study.cohorts)
+        for name, answer in exchange.answers.items():
+            truth = ExactAnswers(local.study, name, local.hospitals[name].data, "cpu").answer(exchange.question, b"")
+            assert exchange.task.encoding.encode(truth).tobytes()[:16] not in everything
+            if exchange.question.purpose == "train":
+                assert stats.kstest(np.frombuffer(answer, "<u4") / 2**32, "uniform").pvalue > 1e-9
+                assert abs(np.corrcoef(exchange.taken_at_face_value(name), truth)[0, 1]) < 0.15
+    every_byte = np.frombuffer(
+        b"".join(answer for each in transcript.of() for answer in each.answers.values()), np.uint8
+    )
+    assert stats.chisquare(np.bincount(every_byte)).pvalue > 1e-9
+
+
+def test_a_round_is_one_request_to_each_hospital():
+    local = small_study(6, rounds=5, fraction=0.5)
+    transcript = Transcript(local.study)
+    local.run(tap=transcript)
+    asked = sorted((each.question.step, name) for each in transcript.of("train", "validate") for name in each.answers)
+    assert asked == [(step, name) for step in range(5) for name in local.study.names]
+
+
+def test_masks_and_seeds_change_nothing_and_everything():
+    secure, plain, other = (
+        simulate(small_sites(), rounds=5, **more) for more in ({}, {"protocol": "plain"}, {"seed": 1})
+    )
+    assert np.array_equal(secure.template, plain.template) and not np.allclose(secure.template, other.template)
+    assert secure.summary["protected"] and not plain.summary["protected"]
+
+
+def test_early_stopping_restores_the_best_weights(monkeypatch):
+    honest = procedure.Procedure._move
+    monkeypatch.setattr(
+        procedure.Procedure, "_move", lambda self, update: honest(self, update) * (1 if self.learned.rounds < 8 else -1)
+    )
+    local = small_study(recipe="paper", rounds=100)
+    transcript = Transcript(local.study)
+    (learned,) = local.run(tap=transcript).populations
+    assert learned.kept_round == np.argmin(learned.validation[: learned.rounds]) == 8
+    assert learned.rounds == 8 + 1 + 11
+    assert learned.weights.tobytes() == transcript.of("train")[8].question.weights
+
+
+def test_hospitals_count_equally_whatever_their_size():
+    first, second, third = synthetic_hospitals(3, 10, regions=6, views=2, site_effect=3)
+    tenfold = Subjects.from_graphs(first.graphs().repeat(10, axis=0), views=first.views)
+    small, large = (simulate([each, second, third], method="direct").template for each in (first, tenfold))
+    np.testing.assert_allclose(small, large, atol=1e-4)
+
+
+def test_views_of_any_magnitude_give_the_same_template():
+    graphs = [each.graphs() for each in synthetic_hospitals(3, 10, regions=6, views=2)]
+    usual, extreme = (
+        simulate([each * scale for each in graphs], method="direct").only for scale in (1, np.array([1e-12, 1e12]))
+    )
+    np.testing.assert_allclose(extreme.template, usual.template, atol=1e-5)
+    np.testing.assert_allclose(extreme.divisors, usual.divisors * [1e-12, 1e12], rtol=1e-6)
+
+
+def test_functional_networks_with_negative_weights_get_a_good_template():
+    random = np.random.default_rng(0)
+    loadings = random.normal(size=(20, 4))
+    graphs = np.array(
+        [np.corrcoef(loadings @ random.normal(size=(4, 80)) + random.normal(size=(20, 80))) for _ in range(60)]
+    )
+    result = simulate(list(graphs.reshape(3, 20, 20, 20, 1)))
+    assert result.summary["method"] == "direct" and result.template.min() < -0.5
+    assert np.corrcoef(to_edges(result.template), to_edges(graphs.mean(axis=0)))[0, 1] > 0.999
+
+
+def excess_percent(subjects, each, seed, **settings):
+    order = np.random.default_rng(seed).permutation(len(subjects))
+    training = [subjects.take(rows) for rows in order[: 3 * each].reshape(3, each)]
+    result = simulate(training, seed=seed, **settings).only
+    test, floor = (
+        Scaled(subjects.take(order[3 * each :][:300]), result.divisors),
+        geometric_median(Scaled(pooled(training), result.divisors)),
+    )
+    distances = [
+        frobenius_distances(template, test).mean()
+        for template in (to_edges(result.template), to_edges(result.direct), floor)
+    ]
+    return 100 * (np.array(distances[:2]) / distances[2] - 1)
+
+
+@pytest.mark.parametrize(("regions", "views"), [(31, 1), (40, 8)])
+def test_quality_on_synthetic_subjects(regions, views):
+    dgn, direct = excess_percent(pooled(synthetic_hospitals(10, 30, regions=regions, views=views, seed=7)), 35, 0)
+    assert dgn <= 1.0 and direct <= 0.2
+
+
+@needs_real_data
+@pytest.mark.parametrize(("path", "seed"), [*((DKT, seed) for seed in range(5)), (SHARED / "abide" / "fs6_desikan", 0)])
+def test_quality_on_abide(path, seed):
+    dgn, direct = excess_percent(read(path, hemisphere="lh").subjects, 35, seed)
+    assert dgn <= 1.0 and direct <= 0.2
+
+
+@needs_real_data
+@pytest.mark.parametrize(("epsilon", "dgn_target", "direct_target"), [(1, 8, 5), (4, 3.5, 2)])
+def test_quality_on_abide_with_dp(epsilon, dgn_target, direct_target):
+    subjects = read(DKT, hemisphere="lh").subjects
+    for method, target in (("dgn", dgn_target), ("direct", direct_target)):
+        assert (
+            np.mean([excess_percent(subjects, 100, seed, epsilon=epsilon, method=method)[0] for seed in range(5)])
+            <= target
+        )

@@ -1,0 +1,94 @@
+import networkx as nx
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+from fedcbt_secure import Subjects, synthetic_hospitals
+from fedcbt_secure.data.subjects import to_edges, to_matrix
+from fedcbt_secure.learning import denoise, scaled, scores
+from fedcbt_secure.learning.loss import draw_targets
+from fedcbt_secure.learning.median import geometric_median
+from fedcbt_secure.learning.network import Network
+from fedcbt_secure.learning.recipes import RECIPES
+from fedcbt_secure.learning.scaled import Scaled, study_divisors
+from fedcbt_secure.learning.trainer import Trainer
+
+(SUBJECTS,) = synthetic_hospitals(1, 9, regions=7, views=3)
+DIVISORS = study_divisors([SUBJECTS])
+DATA = Scaled(SUBJECTS, DIVISORS)
+VIEWS = (SUBJECTS.graphs() / DIVISORS).transpose(0, 3, 1, 2).reshape(-1, 7, 7)
+
+
+def test_divisors_are_means_over_all_entries():
+    np.testing.assert_allclose(DIVISORS, SUBJECTS.graphs().mean(axis=(0, 1, 2)), rtol=1e-5)
+    np.testing.assert_allclose(Subjects.from_graphs(SUBJECTS.graphs()).view_means(), SUBJECTS.view_means(), rtol=1e-5)
+
+
+def test_distances_and_correlation_agree_with_numpy_and_scipy():
+    template = to_edges(VIEWS.mean(axis=0))
+    expected = np.linalg.norm(VIEWS - to_matrix(template), axis=(1, 2))
+    np.testing.assert_allclose(scores.frobenius_distances(template, DATA).ravel(), expected, rtol=1e-5)
+    assert scores.correlation(template, to_edges(VIEWS[0])) == pytest.approx(
+        stats.pearsonr(template, to_edges(VIEWS[0]))[0]
+    )
+
+
+def test_the_floor_is_the_minimum_that_scipy_finds():
+    found = optimize.minimize(lambda edges: np.linalg.norm(to_edges(VIEWS) - edges, axis=1).mean(), np.ones(21))
+    np.testing.assert_allclose(geometric_median(DATA), found.x, atol=2e-3)
+
+
+def test_topology_divergence_agrees_with_networkx():
+    def centralities(matrix):
+        graph = nx.from_numpy_array(matrix)
+        measures = (
+            dict(graph.degree(weight="weight")),
+            nx.pagerank(graph, tol=1e-12),
+            nx.eigenvector_centrality_numpy(graph, weight="weight"),
+        )
+        values = np.array([list(measure.values()) for measure in measures])
+        return values / values.sum(axis=1, keepdims=True)
+
+    template = VIEWS.mean(axis=0)
+    expected = stats.entropy(np.mean([centralities(view) for view in VIEWS], axis=0), centralities(template), axis=1)
+    np.testing.assert_allclose(
+        scores.topology_divergence(to_edges(template), scores.mean_centralities(DATA)), expected, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize("count", [3, 11, 40])
+def test_targets_are_distinct_and_uniform(count):
+    random = np.random.default_rng(0)
+    targets = np.concatenate([draw_targets(count, random) for _ in range(100)])
+    assert all(len(set(row)) == min(11, count) for row in targets.tolist())
+    assert stats.chisquare(np.bincount(targets.ravel(), minlength=count)).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("recipe", RECIPES.values())
+def test_training_is_the_same_whatever_the_memory_threads_or_row_order(monkeypatch, recipe):
+    (subjects,) = synthetic_hospitals(1, 90, regions=6, views=2)
+    network = Network(6, 2, recipe.widths, recipe.region_features)
+
+    def outcome(subjects):
+        trainer = Trainer(Scaled(subjects, study_divisors([subjects])), recipe, network.forward, seed=0, validate=True)
+        weights = network.initial_weights(0)
+        return np.concatenate(
+            [
+                trainer.gradient(weights, np.random.default_rng(0)),
+                trainer.template(weights),
+                [trainer.validation_distance(weights)],
+            ]
+        )
+
+    expected = outcome(subjects)
+    monkeypatch.setattr(scaled, "_KEPT_VALUES", 0)
+    monkeypatch.setenv("FEDCBT_THREADS", "3")
+    np.testing.assert_allclose(outcome(subjects.take(slice(None, None, -1))), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_denoising_removes_most_of_the_noise_and_spares_a_clean_template():
+    (subjects,) = synthetic_hospitals(1, 30, regions=40, views=2)
+    truth = geometric_median(Scaled(subjects, study_divisors([subjects])))
+    noisy = truth + np.random.default_rng(0).normal(0, 0.3, truth.shape)
+    assert np.linalg.norm(denoise.denoise(noisy, 0.3) - truth) < 0.55 * np.linalg.norm(noisy - truth)
+    np.testing.assert_allclose(denoise.denoise(truth, 1e-6), truth, atol=1e-4)
