@@ -1,11 +1,13 @@
 """Telling when two ids name one person."""
 
 import re
+from functools import lru_cache
 
 _VISIT = re.compile(r"[_/]ses-[^\W_]+.*$|\.long\..*$")
 _PREFIX = re.compile(r"^sub(?:-|(?:j|ject)?_?(?=\d))")
 
 
+@lru_cache(maxsize=2**17)
 def person_key(subject: str) -> str:
     """Equal for 'sub-0101', 'sub-101_ses-2', '101' and '101.0'."""
     key = _PREFIX.sub("", _VISIT.sub("", subject.casefold().rstrip("/")))

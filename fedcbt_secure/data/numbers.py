@@ -39,8 +39,9 @@ def parse_numbers(cells: pd.Series, decimal: str, is_large: bool, where: str) ->
     mark, grouping = re.escape(decimal), f"[{re.escape(_OTHER_MARK[decimal])}' \xa0\u202f\u2019]"
     whole = rf"\d{{1,3}}(?:{grouping}\d{{3}})+|\d*" if is_large else r"\d*"
     number = re.compile(rf"[-+]?(?:{whole})(?:{mark}\d*)?(?:[eE][-+]?\d+)?")
+    numbers = pd.to_numeric(cells, errors="coerce") if decimal == "." else pd.Series(np.nan, cells.index)
     values = {}
-    for row, cell in cells.dropna().drop_duplicates().items():
+    for row, cell in cells[numbers.isna()].dropna().drop_duplicates().items():
         text = unicodedata.normalize("NFKC", clean(str(cell))).replace("\u2212", "-")
         if not text or text.startswith("#") or text.casefold().lstrip("+-") in ("inf", "infinity", "none"):
             values[cell] = np.nan
@@ -51,4 +52,4 @@ def parse_numbers(cells: pd.Series, decimal: str, is_large: bool, where: str) ->
                 f"'{printable(text[:40])}' in row {row + 1} of {where} is not a number with '{decimal}' as its "
                 "decimal mark. Mend the cell, or write NA."
             )
-    return cells.map(values).to_numpy(np.float64)
+    return numbers.fillna(cells.map(values)).to_numpy(np.float64)

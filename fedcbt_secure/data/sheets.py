@@ -16,6 +16,8 @@ from .columns import corner_hint, is_id_name, parse_column
 from .subjects import MAX_SUBJECTS
 
 _MISSING = frozenset({"na", "n/a", "n.a.", "nan", "-nan", "null", "-", "--", "\u2013", "\u2014", ".", "?", "#n/a"})
+_SPREADSHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NUM!")
+_QUOTING = re.compile(r'^="(.*)"$|^\'')
 MAX_BYTES = 2**31
 _SAMPLE_LINES = 60
 _SUMMARY_ROW = re.compile(r"(grand |sub)?totals?|sum|mean|average|median|sd|std|stdev|min|max|count|n", re.IGNORECASE)
@@ -56,7 +58,7 @@ class Sheet:
                 sep=r"\s+" if self.separator == " " else self.separator,
                 names=columns,
                 dtype={column: object for column in columns if column not in numeric},
-                na_values=["", "NA", "NaN", "nan", "n/a", "N/A"],
+                na_values=["", "NaN", *_MISSING, *map(str.upper, _MISSING), *_SPREADSHEET_ERRORS],
                 keep_default_na=False,
                 skipinitialspace=True,
                 decimal=decimal,
@@ -79,7 +81,8 @@ def is_summary(label: str) -> bool:
 
 def clean(cell: object) -> str:
     """A text cell without the padding and quoting that spreadsheets add; empty if it means 'missing'."""
-    text = re.sub(r'^="(.*)"$|^\'', r"\1", cell.strip(" \t\0\xa0\u200b\ufeff")) if isinstance(cell, str) else ""
+    text = cell.strip(" \t\0\xa0\u200b\ufeff") if isinstance(cell, str) else ""
+    text = _QUOTING.sub(r"\1", text) if text[:1] in "='" else text
     return "" if text.casefold() in _MISSING else text
 
 

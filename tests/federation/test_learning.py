@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from held_out import excess_percent
 from helpers import DKT, SHARED, needs_real_data, small_sites, small_study
 from scipy import stats
 
@@ -14,9 +15,6 @@ from fedcbt_secure.experiments.audit.transcript import Transcript
 from fedcbt_secure.experiments.local_study import LocalStudy
 from fedcbt_secure.federation import procedure
 from fedcbt_secure.federation.answers import ExactAnswers
-from fedcbt_secure.learning.median import geometric_median
-from fedcbt_secure.learning.scaled import Scaled
-from fedcbt_secure.learning.scores import frobenius_distances
 
 
 def paper_loss(state, graphs):
@@ -152,32 +150,17 @@ def test_functional_networks_with_negative_weights_get_a_good_template():
     assert np.corrcoef(to_edges(result.template), to_edges(graphs.mean(axis=0)))[0, 1] > 0.999
 
 
-def excess_percent(subjects, each, seed, **settings):
-    order = np.random.default_rng(seed).permutation(len(subjects))
-    training = [subjects.take(rows) for rows in order[: 3 * each].reshape(3, each)]
-    result = simulate(training, seed=seed, **settings).only
-    test, floor = (
-        Scaled(subjects.take(order[3 * each :][:300]), result.divisors),
-        geometric_median(Scaled(pooled(training), result.divisors)),
-    )
-    distances = [
-        frobenius_distances(template, test).mean()
-        for template in (to_edges(result.template), to_edges(result.direct), floor)
-    ]
-    return 100 * (np.array(distances[:2]) / distances[2] - 1)
-
-
 @pytest.mark.parametrize(("regions", "views"), [(31, 1), (40, 8)])
 def test_quality_on_synthetic_subjects(regions, views):
-    dgn, direct = excess_percent(pooled(synthetic_hospitals(10, 30, regions=regions, views=views, seed=7)), 35, 0)
-    assert dgn <= 1.0 and direct <= 0.2
+    subjects = pooled(synthetic_hospitals(10, 30, regions=regions, views=views, seed=7))
+    assert excess_percent(subjects, 35, 0) <= 1.0 and excess_percent(subjects, 35, 0, method="direct") <= 0.2
 
 
 @needs_real_data
 @pytest.mark.parametrize(("path", "seed"), [*((DKT, seed) for seed in range(5)), (SHARED / "abide" / "fs6_desikan", 0)])
 def test_quality_on_abide(path, seed):
-    dgn, direct = excess_percent(read(path, hemisphere="lh").subjects, 35, seed)
-    assert dgn <= 1.0 and direct <= 0.2
+    subjects = read(path, hemisphere="lh").subjects
+    assert excess_percent(subjects, 35, seed) <= 1.0 and excess_percent(subjects, 35, seed, method="direct") <= 0.2
 
 
 @needs_real_data
@@ -186,6 +169,6 @@ def test_quality_on_abide_with_dp(epsilon, dgn_target, direct_target):
     subjects = read(DKT, hemisphere="lh").subjects
     for method, target in (("dgn", dgn_target), ("direct", direct_target)):
         assert (
-            np.mean([excess_percent(subjects, 100, seed, epsilon=epsilon, method=method)[0] for seed in range(5)])
+            np.mean([excess_percent(subjects, 100, seed, epsilon=epsilon, method=method) for seed in range(5)])
             <= target
         )

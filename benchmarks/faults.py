@@ -1,0 +1,81 @@
+"""Real processes on loopback: random kills, a bad line, many hospitals, and a long study.
+
+Name some of kills, relay, crowd and memory as arguments to run only those.
+"""
+
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import harness
+
+import numpy as np
+import psutil
+from pilot import COORDINATOR, Pilot, Relay, wait_for
+
+
+def kills(folder: Path, total: int = 50) -> None:
+    """Ten kills a study, each at a random round or, for one in four, in the start-up after the last."""
+    chance, victims, differing, study = random.Random(0), Counter[str](), 0, 0
+    while victims.total() < total:
+        study += 1
+        (folder / str(study)).mkdir()
+        with Pilot(folder / str(study), rounds=120, seed=study, early_stopping=False) as pilot:
+            pilot.start()
+            for moment in [0, *sorted(chance.sample(range(120), 7)), 120, 120]:
+                if moment == 120 or chance.random() > 0.25:
+                    wait_for(lambda moment=moment: pilot.rounds() >= moment)
+                time.sleep(
+                    chance.uniform(0, chance.choice([0.02, 1.0])) if moment in (0, 120) else chance.uniform(0, 0.02)
+                )
+                alive = [name for name, process in pilot.running.items() if process.poll() is None]
+                if alive and victims.total() < total:
+                    victim = chance.choice(alive)
+                    pilot.kill(victim)
+                    pilot.start(victim)
+                    victims[victim] += 1
+            differing += not np.array_equal(pilot.finish(), pilot.uninterrupted())
+    print(f"{victims.total()} kills in {study} studies, all finished: {dict(victims)}")
+    harness.target("templates that differ from the uninterrupted one", differing, at_most=0)
+
+
+def relay(folder: Path) -> None:
+    began = time.monotonic()
+    with Pilot(folder, hospitals=6, rounds=100, fraction=0.5) as pilot, Relay(pilot.port, 0.1, (2, 12)) as line:
+        for name in pilot.names:
+            pilot.options[name] += ["--connect", line.address]
+        pilot.start()
+        pilot.finish(400)
+    print(f"Finished through 100 ms each way and {line.cuts} cuts, in {time.monotonic() - began:.0f} s")
+
+
+def crowd(folder: Path) -> None:
+    began = time.monotonic()
+    with Pilot(folder, hospitals=48, subjects=20, regions=34, views=3) as pilot:
+        pilot.options[COORDINATOR] += ["--reply-timeout", "120"]
+        pilot.start()
+        pilot.finish(600)
+        print(f"48 hospitals finished {pilot.rounds()} rounds in {time.monotonic() - began:.0f} s")
+
+
+def memory(folder: Path) -> None:
+    with Pilot(folder, rounds=5050, early_stopping=False) as pilot:
+        pilot.start()
+        megabytes = []
+        for reached in (500, 5000):
+            wait_for(lambda reached=reached: pilot.rounds() >= reached, 600)
+            megabytes.append(psutil.Process(pilot.running[COORDINATOR].pid).memory_info().rss / 2**20)
+        pilot.finish()
+    print(f"Coordinator: {megabytes[0]:.1f} MB at round 500, {megabytes[1]:.1f} MB at round 5,000")
+    harness.target("coordinator's memory at round 5,000 over round 500", megabytes[1] / megabytes[0], at_most=1.02)
+
+
+if __name__ == "__main__":
+    for trial in (kills, relay, crowd, memory):
+        if trial.__name__ in sys.argv or len(sys.argv) == 1:
+            with tempfile.TemporaryDirectory() as scratch:
+                trial(Path(scratch))
+    harness.finish()
