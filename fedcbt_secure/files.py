@@ -8,7 +8,7 @@ import os
 import secrets
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -50,6 +50,7 @@ def atomic_file(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
                 file.flush()
                 os.fsync(descriptor)
             draft.replace(path)
+            _flush_folder(path.parent)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as fault:
@@ -58,6 +59,16 @@ def atomic_file(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
                 f"The disk is full, so {path} was not written. Free some space and run the command again."
             ) from None
         raise StorageError(f"Cannot write {path}: {fault.strerror}. Choose another place.") from None
+
+
+def _flush_folder(folder: Path) -> None:
+    """Make a rename outlast a power cut, where the system can."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_json(path: Path, content: object) -> None:

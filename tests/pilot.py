@@ -116,7 +116,7 @@ class Relay:
 
     def _spawn(self, work, *arguments):
         def quietly():
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, struct.error, IndexError):
                 work(*arguments)
 
         threading.Thread(target=quietly, daemon=True).start()

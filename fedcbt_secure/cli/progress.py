@@ -57,4 +57,5 @@ class Progress(Observer):
                 leave=not on_terminal,
                 mininterval=0.1 if on_terminal else 5,
             )
+        self._bar.total = total
         self._bar.update(done - self._bar.n)

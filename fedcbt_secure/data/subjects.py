@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import DataError
 from ..text import listing
+from .matching import positions_by_name, require_same_atlas
 from .names import name_key
 from .options import CHOICES
 
@@ -182,13 +183,10 @@ class Subjects:
 
     def aligned(self, regions: Sequence[str], views: Sequence[str], atlas: str, other: str) -> Self:
         """The same subjects with regions and views in the order of `other`, matched by name."""
-        if self.atlas != atlas and "custom" not in (self.atlas, atlas):
-            raise DataError(
-                f"The data uses the {self.atlas} atlas, and {other} uses {atlas}. Regions of one name "
-                "differ between atlases, so they cannot be mixed. Export the data with the same atlas."
-            )
+        require_same_atlas(self.atlas, atlas, other)
         narrowed = self.narrowed(
-            _order(self.regions, regions, "regions", other), _order(self.views, views, "views", other)
+            positions_by_name(self.regions, regions, "regions", other),
+            positions_by_name(self.views, views, "views", other),
         )
         return replace(narrowed, regions=tuple(regions), views=tuple(views))
 
@@ -278,19 +276,3 @@ def _symmetric(lower: np.ndarray, upper: np.ndarray, rule: str | None, ids: Sequ
         case _ if rule != "mean":
             raise DataError(f"Unknown way to symmetrise. Choose from: {listing(CHOICES['symmetrise'])}.")
     return (lower + upper) / 2
-
-
-def _order(have: Sequence[str], want: Sequence[str], what: str, other: str) -> list[int]:
-    position = {name_key(name): index for index, name in enumerate(have)}
-    wanted = {name_key(name) for name in want}
-    missing = [name for name in want if name_key(name) not in position]
-    extra = [name for name in have if name_key(name) not in wanted]
-    if missing or extra:
-        raise DataError(
-            f"The data's {len(have)} {what} differ from the {len(want)} of {other}"
-            + (f"; it lacks {listing(missing)}" if missing else "")
-            + (f"; only it has {listing(extra)}" if extra else "")
-            + f". All hospitals need the same {what}: export the same ones, or choose them with "
-            + ("--views." if what == "views" else "--skip-region.")
-        )
-    return [position[name_key(name)] for name in want]

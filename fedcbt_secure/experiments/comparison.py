@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..data.matching import positions_by_name, require_same_atlas
 from ..data.subjects import Subjects, edge_ends, pooled, to_edges, to_matrix
 from ..errors import DataError, SettingsError
 from ..files import write_array, write_json, write_records
@@ -91,15 +92,10 @@ class Comparison:
 
 def compare(first: Saved, second: Saved, test: PermutationTest | None = None) -> Comparison:
     one, other = first.summary, second.summary
-    carrier = Subjects(
-        to_edges(second.template)[None, None].repeat(len(other["views"]), axis=1),
-        False,
-        tuple(other["regions"]),
-        tuple(other["views"]),
-        ("",),
-        other["atlas"],
-    )
-    aligned = to_matrix(carrier.aligned(one["regions"], one["views"], one["atlas"], "the first template").values[0, 0])
+    require_same_atlas(other["atlas"], one["atlas"], "the first template")
+    view_order = positions_by_name(other["views"], one["views"], "views", "the first template")
+    order = positions_by_name(other["regions"], one["regions"], "regions", "the first template")
+    aligned = second.template[np.ix_(order, order)]
     difference, names = first.template - aligned, one["regions"]
     regions = [
         {"region": name, "rms_difference": float(np.sqrt((row**2).sum() / (len(row) - 1)))}
@@ -119,7 +115,7 @@ def compare(first: Saved, second: Saved, test: PermutationTest | None = None) ->
         f"The templates correlate at {correlation(to_edges(first.template), to_edges(aligned)):.4f}; "
         f"their Frobenius distance is {np.linalg.norm(difference):.3g}."
     ]
-    if not np.allclose(sorted(one["divisors"]), sorted(other["divisors"]), rtol=1e-6, atol=0):
+    if not np.allclose(one["divisors"], np.take(other["divisors"], view_order), rtol=1e-6, atol=0):
         findings.append(
             "They were scaled by different divisors, which can flip the sign of small differences. Learn both in one "
             "study."

@@ -106,7 +106,11 @@ class LocalStudy:
             settings,
             cohorts,
         )
-        self._holdings, self._policy, self._device = holdings, Policy(least_subjects=least_subjects), device
+        self._holdings, self._policy, self._device = (
+            holdings,
+            Policy(least_subjects=least_subjects, delta_cap=1),
+            device,
+        )
         if not unprotected:
             self.study.require_cohorts()
         self._unprotected = unprotected or settings.protocol == "plain"

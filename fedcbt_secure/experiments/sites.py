@@ -14,8 +14,8 @@ from ..learning.trainer import shuffled_by_id
 from ..text import listing, printable
 
 Held = dict[str, Subjects]
-# Networks [subjects, regions, regions, views], subjects, or subjects by population.
-HospitalData = ArrayLike | Subjects | Mapping[str, Subjects] | Mapping[PopulationKey, Subjects]
+# Networks [subjects, regions, regions, views], subjects, what `read` returns, or subjects by population.
+HospitalData = ArrayLike | Subjects | Dataset | Mapping[str, Subjects] | Mapping[PopulationKey, Subjects]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,43 +29,20 @@ class Sites:
     def of(cls, hospitals: "Hospitals") -> "Sites":
         if isinstance(hospitals, Sites):
             return hospitals
-        named = (
-            hospitals
-            if isinstance(hospitals, Mapping)
-            else {f"hospital-{n + 1}": data for n, data in enumerate(hospitals)}
-        )
+        if not isinstance(hospitals, Mapping):
+            hospitals = {f"hospital-{number + 1}": data for number, data in enumerate(hospitals)}
         holdings: dict[str, Held] = {}
-        keys: dict[str, PopulationKey] = {}
-        for name, data in named.items():
+        populations: tuple[Population, ...] = ()
+        for name, data in hospitals.items():
             try:
-                by_key = data if isinstance(data, Mapping) else {"all": data}
-                # Nothing shows that plainly named populations share no subject, so they get no group.
-                own_keys = {key.name if isinstance(key, PopulationKey) else key: key for key in by_key}
-                keys = keys or {
-                    label: key if isinstance(key, PopulationKey) else PopulationKey() for label, key in own_keys.items()
-                }
-                if own_keys.keys() != keys.keys():
-                    raise DataError(
-                        f"It holds {listing(own_keys)}, but the first hospital holds {listing(keys)}. Choose a "
-                        "--hemisphere, and the same groups."
-                    )
-                held = {label: _as_subjects(by_key[own_keys[label]]) for label in keys}  # type: ignore[index]
+                own_populations, held = _by_population(data)
                 first_name, first = next(iter(holdings.items()), (name, held))
-                views = next(iter(first.values())).views
-                holdings[name] = {
-                    label: part.aligned(first[label].regions, views, first[label].atlas, first_name)
-                    for label, part in held.items()
-                }
+                holdings[name], populations = _aligned(held, first, first_name), populations or own_populations
             except DataError as fault:
                 raise DataError(f"At {name}: {fault}") from None
-        if not keys:
+        if not populations:
             raise DataError("No hospital has any data. A study needs at least three hospitals.")
-        first = next(iter(holdings.values()))
-        populations = (
-            Population(name=label, group=key.group, hemisphere=key.hemisphere, regions=first[label].regions)
-            for label, key in keys.items()
-        )
-        return cls(holdings, tuple(populations))
+        return cls(holdings, populations)
 
     @classmethod
     def dealt(cls, populations: Mapping[PopulationKey, Subjects], hospitals: int, seed: int = 0) -> "Sites":
@@ -186,5 +163,22 @@ def _with(held: Held, ids: set[str]) -> Held:
     return {population: only(subjects, ids) for population, subjects in held.items()}
 
 
-def _as_subjects(data: ArrayLike | Subjects) -> Subjects:
-    return data if isinstance(data, Subjects) else Subjects.from_graphs(data)
+def _by_population(data: HospitalData) -> tuple[tuple[Population, ...], Held]:
+    data = data.populations() if isinstance(data, Dataset) else data
+    populations, held = [], {}
+    for key, part in data.items() if isinstance(data, Mapping) else [("all", data)]:
+        # Nothing shows that plainly named populations share no subject, so they get no group.
+        name, (group, hemisphere) = (key.name, key) if isinstance(key, PopulationKey) else (key, PopulationKey())
+        held[name] = part if isinstance(part, Subjects) else Subjects.from_graphs(part)
+        populations.append(Population(name=name, group=group, hemisphere=hemisphere, regions=held[name].regions))
+    return tuple(populations), held
+
+
+def _aligned(held: Held, first: Held, first_name: str) -> Held:
+    if held.keys() != first.keys():
+        raise DataError(
+            f"It holds {listing(held)}, but {first_name} holds {listing(first)}. Choose a --hemisphere, and the same "
+            "groups."
+        )
+    views = [model.views for model in first.values()]
+    return {name: held[name].aligned(model.regions, views[0], model.atlas, first_name) for name, model in first.items()}

@@ -53,9 +53,10 @@ class Procedure:
             self.working = self.state.working = self.state.working or self._next_population()
             self.population, self.learned = len(outcome.populations) - 1, outcome.populations[-1]
             while not self.working.direct_settled:
-                self.observer.progress(self._task("direct"), self.working.direct_steps, self.most_direct_steps())
                 self.direct_step()
-                self.working.direct_steps += 1
+                done = self.working.direct_steps = self.working.direct_steps + 1
+                most = done if self.working.direct_settled else self.most_direct_steps()
+                self.observer.progress(self._task("direct"), done, most)
                 yield
             if self.learned.template is None:
                 yield from self._train() if self._wants_network() else ()
@@ -135,8 +136,8 @@ class Procedure:
             learned.weights = self.first_weights()
             yield
         while learned.rounds < study.rounds and learned.rounds - learned.kept_round <= study.recipe.patience:
-            self.observer.progress(self._task("training"), learned.rounds, study.rounds)
             if self._round(learned.weights):
+                self.observer.progress(self._task("training"), learned.rounds, study.rounds)
                 yield
 
     def _round(self, weights: np.ndarray) -> bool:
@@ -179,8 +180,9 @@ class Procedure:
         distance = float(2 ** (LOG_SPAN * sum(opened.total[-1] for opened in sums) / len(judges)))
         learned.validation[learned.rounds] = distance
         # Distances over different hospitals cannot be compared.
-        if distance < working.best_distance or judges != working.judges:
-            working.best_weights, working.best_distance, working.judges = weights, distance, judges
+        least = working.best_distance if judges == working.judges else np.inf
+        if distance < least * (1 + self.study.recipe.tolerance):
+            working.best_weights, working.best_distance, working.judges = weights, min(least, distance), judges
             learned.kept_round = learned.rounds
 
     def _release(self) -> None:

@@ -10,6 +10,7 @@ class Recipe:
     learning_rate: float
     rounds: int
     patience: int
+    tolerance: float  # validation distances this close to the least one tie with it, and the later weights win
     batch: int | None  # subjects a step; None is all of them
     optimiser_at_hospitals: bool
     hospital_view_weights: bool
@@ -22,6 +23,7 @@ RECIPES = {
         learning_rate=0.006,
         rounds=200,
         patience=50,
+        tolerance=0.005,
         batch=64,
         optimiser_at_hospitals=False,
         hospital_view_weights=False,
@@ -33,6 +35,7 @@ RECIPES = {
         learning_rate=0.00084,
         rounds=750,
         patience=11,
+        tolerance=0,
         batch=None,
         optimiser_at_hospitals=True,
         hospital_view_weights=True,

@@ -14,7 +14,7 @@ from .sockets import curve_socket, endpoint, only_frame
 _HANDSHAKE_FAILED = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 _WATCHED = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_DISCONNECTED
 # A cut line fails a handshake just as a wrong key does, but not time after time.
-_FAILURES_THAT_MEAN_A_WRONG_KEY = 6
+_FAILURES_THAT_MEAN_A_WRONG_KEY = 4
 _PAUSE_SECONDS = 0.2
 
 
@@ -40,7 +40,7 @@ class Client:
                     "Key not listed: the coordinator's study does not hold this hospital's key. "
                     "Compare the study's fingerprint with the coordinator."
                 )
-            failures += bool(event & _HANDSHAKE_FAILED)
+            failures = failures + 1 if event & _HANDSHAKE_FAILED and self._is_greeted() else 0
             if failures >= _FAILURES_THAT_MEAN_A_WRONG_KEY and not self._has_ever_connected:
                 raise NetworkError(
                     f"Wrong coordinator key: something answers at {self._address}, but it does not hold the key "
@@ -65,6 +65,16 @@ class Client:
             return only_frame(self._socket, self._socket.recv(copy=False))
         self._dial_again()
         return None
+
+    def _is_greeted(self) -> bool:
+        """Whether ZeroMQ itself answers. A tunnel whose far end is down also accepts and then hangs up."""
+        with self._context.socket(zmq.STREAM) as probe:
+            probe.linger, probe.ipv6, probe.stream_notify = 0, "[" in self._endpoint, 0
+            probe.reconnect_ivl = -1
+            if self._proxy:
+                probe.socks_proxy = self._proxy.encode()
+            probe.connect(self._endpoint)
+            return bool(probe.poll(1000)) and probe.recv_multipart()[1].startswith(b"\xff")
 
     def _dial(self) -> None:
         self._socket = curve_socket(self._context, zmq.DEALER, self._address, self._secret, self._largest)

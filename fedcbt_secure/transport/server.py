@@ -20,7 +20,7 @@ class Server:
     now = staticmethod(time.monotonic)
 
     def __init__(self, address: str, secret: bytes, allowed: Mapping[str, bytes], largest: int) -> None:
-        target = endpoint(address)
+        target = endpoint(address).replace("//localhost:", "//127.0.0.1:")  # ZeroMQ binds to no host name
         self._names = {key.hex(): name for name, key in allowed.items()}
         self._routes: dict[str, bytes] = {}
         self._context = zmq.Context()

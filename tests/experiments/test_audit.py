@@ -60,7 +60,7 @@ def test_canaries_catch_a_broken_mechanism_and_only_that(here, monkeypatch, faul
         monkeypatch.setattr(mechanism, "standard_normal", lambda count: randomness.standard_normal(count) / 10)
     if fault == "no clipping":
         monkeypatch.setattr(mechanism.GaussianSum, "clip_and_accumulate", unclipped)
-    record = estimate_epsilon(small_sites(regions=24), Settings(epsilon=1, rounds=8), here, studies=4)
+    record = estimate_epsilon(small_sites(regions=24), Settings(epsilon=1, rounds=8), here, studies=10)
     assert (record["empirical_epsilon"] > 1) == bool(fault), record
 
 

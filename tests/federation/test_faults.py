@@ -1,5 +1,7 @@
 """The coordinator, among hospitals that vanish, stall, restart or talk nonsense."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from helpers import small_study
@@ -131,6 +133,29 @@ def test_a_dp_study_survives_restarts_within_its_budget(protocol):
     learned, _ = run(local, lambda link, count, reply: link.restart() if count in (3, 6, 9, 23) else reply)
     assert learned.rounds == 3
     assert all(each._ledger.studies()[0]["charged"] == 3 + 6 + 3 + 1 for each in local.hospitals.values())
+
+
+def test_a_dp_study_survives_a_coordinator_that_dies_before_each_checkpoint(tmp_path):
+    local, path, deaths = small_study(epsilon=2, rounds=3), tmp_path / "checkpoint", set()
+
+    def save(state):
+        moment = (
+            state.scaling_sums,
+            state.working and state.working.direct_steps,
+            *((each.rounds, each.template is None) for each in state.outcome.populations),
+        )
+        if moment not in deaths:
+            deaths.add(moment)
+            raise SystemExit
+        write_checkpoint(path, state)
+
+    outcome = None
+    while outcome is None:
+        state = read_checkpoint(path, local.study) if path.exists() else None
+        with contextlib.suppress(SystemExit):
+            outcome = Coordinator(local.study, LocalLink(local.hospitals), state=state, save=save).learn()
+    assert len(deaths) > 13 and outcome.populations[0].rounds == 3
+    assert local.hospitals[FIRST]._ledger.studies()[0]["charged"] == 13
 
 
 def test_double_mask_goes_on_without_a_single_hospital():

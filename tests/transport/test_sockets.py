@@ -67,6 +67,27 @@ def test_the_three_ways_to_fail_are_told_apart():
         attempt.connect(0.3)
 
 
+@pytest.mark.parametrize("socks", [False, True])
+def test_a_tunnel_is_not_mistaken_for_the_coordinator(socks):
+    def through(tunnel, port, **more):
+        return client(f"127.0.0.1:{port}", proxy=tunnel.address, **more) if socks else client(tunnel.address, **more)
+
+    port = free_port()
+    with (
+        Relay(port, socks=socks) as tunnel,
+        through(tunnel, port) as attempt,
+        pytest.raises(NetworkError, match="Unreachable"),
+    ):
+        attempt.connect(6)
+    with (
+        listening() as (address, _),
+        Relay(port := int(address.split(":")[1]), socks=socks) as tunnel,
+        through(tunnel, port, server="south") as attempt,
+        pytest.raises(NetworkError, match="Wrong coordinator key"),
+    ):
+        attempt.connect(20)
+
+
 def test_a_message_belongs_to_the_key_that_sent_it_and_not_to_its_route():
     with listening() as (address, heard), raw_dealer(address, "south", b"north") as dealer:
         dealer.send(b"I am north")

@@ -25,8 +25,6 @@ CONFIDENCE = 0.95
 _REAL_SUBJECTS = 4
 _MOST_CANARIES = 200
 _GUESSED_SHARES = (0.02, 0.1, 0.4, 1.0)
-# The first attack trusts the stated noise. The second solves each sum outright, which wins if clipping is broken.
-_RIDGES = np.array([4.0, 1e-9])
 
 
 def estimate_epsilon(sites: Sites, settings: Settings, runner: Runner, studies: int = 10) -> Record:
@@ -46,6 +44,7 @@ def estimate_epsilon(sites: Sites, settings: Settings, runner: Runner, studies: 
     return {
         "claimed_epsilon": settings.epsilon,
         "empirical_epsilon": bound,
+        "most_it_could_show": lower_bound(len(included), len(included), len(included), settings.delta, level),
         "confidence": CONFIDENCE,
         "canaries": len(included),
         "guesses": guesses,
@@ -83,15 +82,17 @@ def _study(sites: Sites, settings: Settings, number: int) -> dict[str, Any]:
     transcript = Transcript(local.study)
     local.run(tap=transcript)
 
-    contributions, scores = (
-        Contributions(local.study, pooled([canaries, *real])),
-        np.zeros((len(_RIDGES), count)),
-    )
+    contributions = Contributions(local.study, pooled([canaries, *real]))
     expected = np.concatenate([np.full(count, 0.5), np.ones(_REAL_SUBJECTS * len(real))])
+    unsampled, solved = [], np.zeros(count)
     for exchange in transcript.of():
         rows, total = contributions.of(exchange)
-        ratios = likelihood_ratios(rows, total - expected @ rows, _RIDGES)[:, :count]
-        scores[0] += ratios[0]
-        if rows.shape[1] > len(rows):
-            scores[1] += ratios[1]
-    return {"included": included, "scores": scores}
+        residual = total - expected @ rows
+        if exchange.question.purpose != "train":
+            unsampled.append((rows[:count], residual))
+        elif rows.shape[1] > len(rows):
+            solved += np.linalg.lstsq(rows.T.astype(np.float64), residual)[0][:count]
+    # One attack is the best there is at the stated noise, and one at a tenth of it. The third solves
+    # each training sum outright, which wins if clipping is broken.
+    rows, residual = (np.concatenate(each, axis=-1) for each in zip(*unsampled, strict=True))
+    return {"included": included, "scores": np.vstack([likelihood_ratios(rows, residual, np.array([4, 0.04])), solved])}
