@@ -40,7 +40,7 @@ def main() -> None:
         "148 x 3": read(harness.ABIDE / "fs6_destrieux", hemisphere="whole"),
     }
     for name, subjects in ({"31 x 6": dkt} | {name: each.subjects for name, each in others.items()}).items():
-        for method, most in (("auto", 1.0), ("direct", 0.2)):
+        for method, most in (("dgn", 1.0), ("direct", 0.2)):
             worst = max(excess_percent(subjects, 35, seed, method=method) for seed in SEEDS)
             harness.target(f"{name}, {method}, worst of 5 seeds, %", worst, at_most=most)
         for (method, epsilon), most in DP_TARGETS.items():

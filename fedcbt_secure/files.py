@@ -112,6 +112,8 @@ def refuse_overwrite(path: Path, overwrite: bool) -> None:
 
 def claim_folder(path: Path, overwrite: bool) -> None:
     """Make sure, before any long work, that results can go to this folder."""
+    if path.is_file():
+        raise StorageError(f"{path} is a file, and results need a folder. Choose another place.")
     refuse_overwrite(path, overwrite)
     write_atomically(path / ".writable", b"")
     (path / ".writable").unlink()

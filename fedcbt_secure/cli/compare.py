@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("first", type=Path, metavar="A", help="a result folder")
+    parser.add_argument("first", type=Path, metavar="A", help="a result folder, or a file with one matrix")
     parser.add_argument("second", type=Path, metavar="B", help="another")
     shared.add_output(parser, required=False)
     shared.add_data(parser, "--data")
@@ -26,11 +26,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ..experiments.comparison import compare, save_comparison
+    from ..experiments.comparison import compare, read_template, save_comparison
     from ..files import claim_folder
-    from ..report.outputs import read_result
 
-    first, second = read_result(options.first), read_result(options.second)
+    first, second = read_template(options.first), read_template(options.second)
     if options.out:
         claim_folder(options.out, options.overwrite)
     comparison = compare(first, second, _test(options, first.summary, second.summary) if options.data else None)
@@ -65,7 +64,9 @@ def _test(options: argparse.Namespace, summary: dict[str, Any], other: dict[str,
         dataset.findings.leave_out(subject, "no site")
     warn_about(dataset.findings)
     first, second = (
-        only(group, set(site_of)).aligned(summary["regions"], summary["views"], summary["atlas"], "the template")
+        only(group, set(site_of)).aligned(
+            summary["regions"], summary["views"] or group.views, summary["atlas"], "the template"
+        )
         for group in groups
     )
     sites = [site_of[subject] for subject in (*first.ids, *second.ids)]

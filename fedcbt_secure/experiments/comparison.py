@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ..data.matching import positions_by_name, require_same_atlas
+from ..data.reader import read
 from ..data.subjects import Subjects, edge_ends, pooled, to_edges, to_matrix
 from ..errors import DataError, SettingsError
 from ..files import write_array, write_json, write_records
@@ -14,7 +15,7 @@ from ..learning.median import all_pulls, geometric_median
 from ..learning.scaled import Scaled, study_divisors
 from ..learning.scores import correlation
 from ..report import brain_figures
-from ..report.outputs import Saved
+from ..report.outputs import Saved, is_result_file, read_result
 from ..report.page import Page
 from ..report.study_report import EDGE_UNITS
 from .intervals import Record
@@ -90,10 +91,21 @@ class Comparison:
     test: PermutationTest | None
 
 
+def read_template(path: Path) -> Saved:
+    """A study's result, or any single matrix in a file. Of the latter, views and divisors are unknown."""
+    if not path.is_file() or is_result_file(path):
+        return read_result(path)
+    subjects = read(path).subjects
+    if subjects.morphological or subjects.values.shape[:2] != (1, 1):
+        raise DataError(f"{path} holds subjects, not one template. Give a result folder, or a file with one matrix.")
+    matrix = to_matrix(subjects.values[0, 0].astype(np.float64))
+    known = {"population": path.stem, "regions": subjects.regions, "atlas": subjects.atlas}
+    return Saved(matrix, matrix, known | {"views": [], "divisors": [], "hemisphere": "", "privacy": None})
+
+
 def compare(first: Saved, second: Saved, test: PermutationTest | None = None) -> Comparison:
     one, other = first.summary, second.summary
     require_same_atlas(other["atlas"], one["atlas"], "the first template")
-    view_order = positions_by_name(other["views"], one["views"], "views", "the first template")
     order = positions_by_name(other["regions"], one["regions"], "regions", "the first template")
     aligned = second.template[np.ix_(order, order)]
     difference, names = first.template - aligned, one["regions"]
@@ -115,9 +127,9 @@ def compare(first: Saved, second: Saved, test: PermutationTest | None = None) ->
         f"The templates correlate at {correlation(to_edges(first.template), to_edges(aligned)):.4f}; "
         f"their Frobenius distance is {np.linalg.norm(difference):.3g}."
     ]
-    if not np.allclose(one["divisors"], np.take(other["divisors"], view_order), rtol=1e-6, atol=0):
+    if (one["views"], one["divisors"]) != (other["views"], other["divisors"]):
         findings.append(
-            "They were scaled by different divisors, which can flip the sign of small differences. Learn both in one "
+            "They have different views or divisors, which can flip the sign of small differences. Learn both in one "
             "study."
         )
     if one["privacy"] or other["privacy"]:

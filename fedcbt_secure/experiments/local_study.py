@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ..cores import spread
+from ..cores import available_cores, spread
 from ..errors import DataError, ProtocolError, StudyStopped
 from ..federation.answers import FARTHEST_SCALE
 from ..federation.coordinator import Coordinator
@@ -30,6 +30,8 @@ Tap = Callable[[str, bytes, bytes], None]
 
 # Below this many edge values a hospital's work is mostly Python, which threads only slow down.
 _WORTH_A_THREAD = 60_000
+# Above this many it has batches for all cores, so a few hospitals do better to take turns.
+_FILLS_THE_CORES = 2_000_000
 
 
 class LocalLink:
@@ -41,7 +43,8 @@ class LocalLink:
         self._inbox = deque((name, hospital.hello()) for name, hospital in hospitals.items())
         self._clock = 0.0
         sizes = [len(part) * len(part.views) * part.edge_count for each in hospitals.values() for part in each.data]
-        self._map = spread if np.mean(sizes) > _WORTH_A_THREAD else map
+        takes_turns = np.mean(sizes) > _FILLS_THE_CORES and len(hospitals) < 2 * available_cores()
+        self._map = map if takes_turns or np.mean(sizes) < _WORTH_A_THREAD else spread
 
     def now(self) -> float:
         return self._clock

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..learning import denoise
+from ..learning.median import is_within_a_percent
 from ..privacy import statistics
 from ..privacy.budget import DIRECT_STEPS, SCALE_STEPS
 from ..secagg import Opened
@@ -72,6 +73,10 @@ class PrivateProcedure(Procedure):
         opened = self.sums.everyone(question)
         gap, noise = statistics.read_template(opened.total, self._noise(question, opened))
         return centre + denoise.shrink_spectrum(gap, noise), opened.contributors
+
+    def network_fell_short(self) -> bool:
+        gap = float(np.mean((np.asarray(self.learned.template) - self.learned.direct) ** 2))
+        return not is_within_a_percent(gap / 2, self.working.typical_distance)
 
     def score(self) -> None:
         """A distance would read raw data, so none is asked for."""

@@ -63,6 +63,7 @@ class Procedure:
                 self._release()
                 yield
             self.score()
+            self._prefer_direct_if_clearly_better()
             self.state.working = None
             yield
 
@@ -123,6 +124,19 @@ class Procedure:
             return True
         self.observer.note(self._task("these networks are not distance-like, so the direct method gives the template."))
         return False
+
+    def _prefer_direct_if_clearly_better(self) -> None:
+        """Only where the user left both the method and the length of training to us."""
+        settings, learned = self.study.settings, self.learned
+        is_ours_to_choose = (settings.method, settings.recipe, settings.rounds) == ("auto", "default", None)
+        if is_ours_to_choose and learned.weights is not None and self.network_fell_short():
+            self.observer.note(
+                self._task("the DGN fits these networks poorly, so the direct method gives the template.")
+            )
+            learned.template, learned.weights = learned.direct, None
+
+    def network_fell_short(self) -> bool:
+        return self.learned.distances["dgn"] > 1.02 * self.learned.distances["direct"]
 
     def first_weights(self) -> np.ndarray:
         return self.study.network(self.population).initial_weights(self.study.settings.seed)

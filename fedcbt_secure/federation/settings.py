@@ -26,7 +26,7 @@ RANGES: dict[str, tuple[type, float, float]] = {
     "reply_interval": (float, 0, 3600),
 }
 MEANINGS = {
-    "method": "dgn, direct, or auto: dgn unless the networks are not distance-like (functional ones, say)",
+    "method": "dgn, direct, or auto: dgn, unless it cannot fit the networks (functional ones, say)",
     "recipe": "default, or paper: Fed-CBT as published",
     "rounds": "most training rounds (200; 750 for the paper's recipe; 20 with DP)",
     "fraction": "share of the cohorts that train in a round (1; for the paper's recipe 1/3, or 0.91 if plain)",

@@ -51,15 +51,18 @@ def geometric_median(data: Scaled) -> Array:
     return template
 
 
-def is_distance_like(template: Array, typical_distance: float) -> bool:
-    """Whether a DGN can draw this template.
+def is_within_a_percent(mean_square_gap: float, typical_distance: float) -> bool:
+    """Whether a template this far from the median is at most about 1% farther from the subjects."""
+    return bool(mean_square_gap < 0.02 * typical_distance**2)
 
-    A DGN's edges are distances between embeddings, so its doubly centred matrix has no positive
-    eigenvalue. What lies in such eigenvalues it must miss; here that may cost 1% in distance.
+
+def is_distance_like(template: Array, typical_distance: float) -> bool:
+    """Whether a DGN could come within about 1% of this template.
+
+    A DGN's edges are distances between embeddings. So they are not negative, and their doubly
+    centred matrix has no positive eigenvalue. Whatever is otherwise, it must miss.
     """
     matrix = to_matrix(template)
     centred = matrix - matrix.mean(axis=0) - matrix.mean(axis=1, keepdims=True) + matrix.mean()
-    eigenvalues = np.linalg.eigvalsh(centred)
-    # A negative offset lifts all eigenvalues at once, and the network can learn one.
-    missed = np.maximum(eigenvalues - max(0.0, float(np.median(eigenvalues))), 0)
-    return bool((missed**2).sum() / (2 * len(template)) < 0.02 * typical_distance**2)
+    missed = (np.maximum(np.linalg.eigvalsh(centred), 0) ** 2).sum() + (np.minimum(matrix, 0) ** 2).sum()
+    return is_within_a_percent(missed / (2 * len(template)), typical_distance)

@@ -57,8 +57,14 @@ def population_folders(folder: Path) -> dict[str, Path]:
     return {name: folder / slug(name) for name in read_json(folder / SUMMARY, FORMAT).get("populations", [])}
 
 
+def is_result_file(path: Path) -> bool:
+    return path.name in ("template.npy", "template.csv", "direct.npy") and path.with_name(SUMMARY).exists()
+
+
 def read_result(path: Path) -> Saved:
-    """From a population's folder, or from any file in it."""
+    """From a population's folder, or from one of the templates in it."""
+    if path.is_file() and not is_result_file(path):
+        raise StorageError(f"{path} is not a study's template. Give the folder that the study wrote.")
     folder = path.parent if path.is_file() else path
     summary = read_json(folder / SUMMARY, FORMAT)
     if "populations" in summary:
@@ -73,7 +79,7 @@ def read_result(path: Path) -> Saved:
         is_whole = False
     if not is_whole:
         raise StorageError(f"{folder} is not the whole result of a study. Give a folder that holds template.npy.")
-    return Saved(template, direct, summary)
+    return Saved(direct if path.name == "direct.npy" else template, direct, summary)
 
 
 def _write_population(population: PopulationResult, folder: Path) -> None:

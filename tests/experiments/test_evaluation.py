@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -104,6 +105,9 @@ def test_the_commands_write_their_files(fedcbt):
     np.testing.assert_allclose(
         np.load("difference/difference.npy"), np.subtract(*(np.load(f"{each}/template.npy") for each in folders))
     )
+
+    copies = [shutil.copy(f"{folder}/template.csv", f"{number}.csv") for number, folder in enumerate(folders)]
+    assert fedcbt("compare", *copies).splitlines()[0] == fedcbt("compare", *folders).splitlines()[0]
 
     fedcbt("evaluate", "practice", "--select", "diagnosis=case", "--template", folders[0], "--out", "score")
     assert abs(json.loads(Path("score/evaluation.json").read_text())["summary"][0]["excess_percent"]) < 0.01

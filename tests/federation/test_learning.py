@@ -150,17 +150,33 @@ def test_functional_networks_with_negative_weights_get_a_good_template():
     assert np.corrcoef(to_edges(result.template), to_edges(graphs.mean(axis=0)))[0, 1] > 0.999
 
 
+def test_by_default_a_network_that_fits_poorly_gives_way_to_the_direct_template():
+    random = np.random.default_rng(0)
+    # Distances in far more dimensions than the network has, and nearly the same for everyone.
+    points = random.normal(size=(40, 40))
+    matrix = np.square(points[:, None] - points).sum(axis=2)
+    hospitals = list(matrix[..., None] * random.uniform(0.99, 1.01, (3, 10, 1, 1, 1)))
+    summary = simulate(hospitals).summary
+    assert summary["method"] == "direct" and summary["training_fd"]["dgn"] > 1.02 * summary["training_fd"]["direct"]
+    assert simulate([-each for each in hospitals]).summary["rounds_run"] == 0
+
+
 @pytest.mark.parametrize(("regions", "views"), [(31, 1), (40, 8)])
 def test_quality_on_synthetic_subjects(regions, views):
     subjects = pooled(synthetic_hospitals(10, 30, regions=regions, views=views, seed=7))
-    assert excess_percent(subjects, 35, 0) <= 1.0 and excess_percent(subjects, 35, 0, method="direct") <= 0.2
+    assert (
+        excess_percent(subjects, 35, 0, method="dgn") <= 1.0 and excess_percent(subjects, 35, 0, method="direct") <= 0.2
+    )
 
 
 @needs_real_data
 @pytest.mark.parametrize(("path", "seed"), [*((DKT, seed) for seed in range(5)), (SHARED / "abide" / "fs6_desikan", 0)])
 def test_quality_on_abide(path, seed):
     subjects = read(path, hemisphere="lh").subjects
-    assert excess_percent(subjects, 35, seed) <= 1.0 and excess_percent(subjects, 35, seed, method="direct") <= 0.2
+    assert (
+        excess_percent(subjects, 35, seed, method="dgn") <= 1.0
+        and excess_percent(subjects, 35, seed, method="direct") <= 0.2
+    )
 
 
 @needs_real_data
