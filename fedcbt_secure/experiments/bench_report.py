@@ -10,6 +10,7 @@ from .intervals import Record, grouped
 
 FORMAT = 1
 _AXES = ("hospitals", "values", "dropout", "latency_ms")
+_COSTS = ("cpu_seconds", "wall_seconds", "bytes_up", "round_trips")
 
 
 def save_bench(records: Sequence[Record], out: Path) -> Path:
@@ -21,16 +22,14 @@ def save_bench(records: Sequence[Record], out: Path) -> Path:
         "One sum each. CPU time covers all parties; bytes are for one hospital, without the transport's framing.",
     )
     finished = [record for record in records if "failed" not in record]
-    for axis in _AXES:
+    varied = [axis for axis in _AXES if len(grouped(finished, [axis])) > 1] or _AXES[:1]
+    for axis in varied if finished else ():
         others = [other for other in _AXES if other != axis]
-        for fixed, members in list(grouped(finished, others).items())[:1]:
-            if len({member[axis] for member in members}) > 1 or (
-                axis == "hospitals" and len(grouped(finished, _AXES)) == 1
-            ):
-                caption = f"By {axis}, at " + ", ".join(
-                    f"{name} {value:g}" for name, value in zip(others, fixed, strict=True)
-                )
-                measures = ("cpu_seconds", "wall_seconds", "bytes_up", "round_trips")
-                page.figure(axis, caption, charts.sweep, members, axis, ["protocol"], measures, True)
-    page.table(records)
+        fixed, members = max(grouped(finished, others).items(), key=lambda group: len(group[1]))
+        caption = f"By {axis}, at " + ", ".join(f"{name} {value:g}" for name, value in zip(others, fixed, strict=True))
+        page.figure(axis, caption, charts.sweep, members, axis, ["protocol"], _COSTS, True)
+    page.table(finished, ("protocol", *_AXES, *_COSTS, "max_error"))
+    if failed := [record for record in records if "failed" in record]:
+        page.add("heading", "Sums that did not open")
+        page.table(failed, ("protocol", *_AXES, "failed"))
     return page.save()

@@ -108,6 +108,7 @@ def compare(first: Saved, second: Saved, test: PermutationTest | None = None) ->
     require_same_atlas(other["atlas"], one["atlas"], "the first template")
     order = positions_by_name(other["regions"], one["regions"], "regions", "the first template")
     aligned = second.template[np.ix_(order, order)]
+    of_direct = first.direct - second.direct[np.ix_(order, order)]
     difference, names = first.template - aligned, one["regions"]
     regions = [
         {"region": name, "rms_difference": float(np.sqrt((row**2).sum() / (len(row) - 1)))}
@@ -120,6 +121,7 @@ def compare(first: Saved, second: Saved, test: PermutationTest | None = None) ->
             "first": first.template[i, j],
             "second": aligned[i, j],
             "difference": difference[i, j],
+            "direct_difference": of_direct[i, j],
         }
         for i, j in zip(*edge_ends(len(names)), strict=True)
     ]
@@ -131,6 +133,12 @@ def compare(first: Saved, second: Saved, test: PermutationTest | None = None) ->
         findings.append(
             "They have different views or divisors, which can flip the sign of small differences. Learn both in one "
             "study."
+        )
+    if not np.array_equal(difference, of_direct):
+        findings.append(
+            f"The difference correlates at {correlation(to_edges(difference), to_edges(of_direct)):.2f} with that of "
+            "the direct templates; the rest is the DGN's fitting error. To leave that out, compare the direct.npy "
+            "files."
         )
     if one["privacy"] or other["privacy"]:
         findings.append("DP noise is a part of these differences.")
