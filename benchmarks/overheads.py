@@ -30,7 +30,7 @@ def dp_step(subjects: int, regions: int) -> None:
     ]
     requests = [iter([asker.request(asker.question(step=next(steps))) for _ in range(41)]) for asker in askers]
     private, exact = harness.fastest(
-        *(lambda a=a, r=r: a.send("hospital-1", next(r)) for a, r in zip(askers, requests, strict=True)), repeats=120
+        *(lambda a=a, r=r: a.send("hospital-1", next(r)) for a, r in zip(askers, requests, strict=True)), repeats=40
     )
     print(f"{subjects} x {regions}: a step takes {private * 1e3:.2f} ms with DP, {exact * 1e3:.2f} ms without")
     harness.target(

@@ -55,6 +55,11 @@ def main() -> None:
         "31 x 6, the paper's recipe, %:",
         [round(float(excess_percent(dkt, 35, seed, recipe="paper")), 1) for seed in SEEDS],
     )
+    thickness = others["31 x 1 (thickness)"].subjects
+    print(
+        "31 x 1, the paper's recipe, %: "
+        f"{np.mean([excess_percent(thickness, 35, seed, recipe='paper') for seed in (0, 1)]):.0f}"
+    )
     for epsilon in (1, 4):
         gains = [gain_from_dp_sgd(dkt, epsilon, seed) for seed in SEEDS]
         print(

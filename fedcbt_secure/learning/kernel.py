@@ -9,6 +9,7 @@ rounded up to whole vectors. `filters` is [V + 1, I, O]: the edge network's weig
 
 from collections.abc import Callable
 from functools import cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def convolve(nodes: Array, edges: Array, filters: Array, root: Array, bias: Arra
     nodes, edges = _checked(nodes, edges, filters)
     subjects, regions, _ = nodes.shape
     padded = whole_vectors(filters)
-    messages = np.zeros((subjects, regions, padded.shape[2]), np.float32)
+    messages = aligned_zeros((subjects, regions, padded.shape[2]))
     _kernels(edges.shape[1])[0](nodes, edges, padded, messages)
     outcome = nodes @ _with_self_loop(root, filters, regions)
     outcome += messages[:, :, : len(bias)] * np.float32(1 / regions)
@@ -58,7 +59,9 @@ def convolve_backward(
     for_nodes = upstream @ _with_self_loop(root, filters, regions).T
     for_filters = np.empty((subjects, *padded.shape), np.float32)
     per_message = whole_vectors(upstream * np.float32(1 / regions))
-    _kernels(edges.shape[1])[1](nodes, edges, padded, per_message, for_nodes, for_filters)
+    _kernels(edges.shape[1])[1](
+        nodes, edges, padded, per_message, for_nodes, for_filters, aligned_zeros((regions, LANES))
+    )
     for_filters = for_filters[..., : root.shape[1]]
     for_root = nodes.transpose(0, 2, 1) @ upstream
     for_filters[:, -1] += for_root * ((filters[-1] > 0) * np.float32(1 / regions))
@@ -77,12 +80,17 @@ def _with_self_loop(root: Array, filters: Array, regions: int) -> Array:
     return root + np.maximum(filters[-1], 0) * np.float32(1 / regions)
 
 
+def aligned_zeros(shape: tuple[int, ...]) -> Array:
+    """Float32 zeros that start on a cache line. A vector that straddles two lines is slower to store."""
+    spare = np.zeros(prod(shape) + LANES, np.float32)
+    start = -spare.__array_interface__["data"][0] // spare.itemsize % LANES
+    return spare[start : start + prod(shape)].reshape(shape)
+
+
 def whole_vectors(array: Array) -> Array:
-    """The array with its last axis padded with zeros to a multiple of the vector width."""
+    """An aligned copy, with the last axis padded with zeros to a multiple of the vector width."""
     width = array.shape[-1]
-    if width % LANES == 0:
-        return np.require(array, np.float32, ["C", "W"])
-    padded = np.zeros((*array.shape[:-1], width + -width % LANES), np.float32)
+    padded = aligned_zeros((*array.shape[:-1], width + -width % LANES))
     padded[..., :width] = array
     return padded
 
@@ -114,11 +122,16 @@ def _kernels(views: int) -> tuple[Callable[..., None], Callable[..., None]]:
                         edge += i
 
     def backward(
-        nodes: Array, edges: Array, filters: Array, upstream: Array, for_nodes: Array, for_filters: Array
+        nodes: Array,
+        edges: Array,
+        filters: Array,
+        upstream: Array,
+        for_nodes: Array,
+        for_filters: Array,
+        by_lane: Array,
     ) -> None:
         subjects, regions, inputs = nodes.shape
         edge_count, width = edges.shape[2], filters.shape[2]
-        by_lane = np.zeros(regions * LANES, np.float32)
         for subject in range(subjects):
             x, g, for_own_filters = nodes[subject], upstream[subject], for_filters[subject]
             for channel in range(inputs):

@@ -12,7 +12,7 @@ from math import prod
 import numpy as np
 
 from .distances import l1_distances, l1_distances_backward
-from .kernel import convolve, convolve_backward, whole_vectors
+from .kernel import aligned_zeros, convolve, convolve_backward, whole_vectors
 
 Array = np.ndarray
 Backward = Callable[[Array], Array]
@@ -125,7 +125,7 @@ class Network:
                 for_parts["gain"][:, 0] = np.einsum("se,se->s", upstream, distances)
                 for_parts["offset"][:, 0] = upstream.sum(axis=1)
                 upstream = upstream * parts["gain"]
-            for_nodes = np.zeros_like(embeddings)
+            for_nodes = aligned_zeros(embeddings.shape)
             l1_distances_backward(embeddings, upstream, for_nodes)
             for_nodes = for_nodes[:, :, : self.widths[-1]]
             for layer in reversed(range(len(self.widths))):
