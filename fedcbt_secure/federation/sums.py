@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import ProtocolError, StudyStopped
 from ..secagg import Collecting, Offer, Opened, PeerFault, Sum
 from ..transport import messages
-from ..transport.messages import Request, Step
+from ..transport.messages import Answer, Request, Step
 from .answers import next_history
 from .questions import Question, sum_for
 from .study import Cohort, Study
@@ -37,6 +37,14 @@ class _Running:
     awaited: dict[str, bytes] = field(default_factory=dict)
     sent_after: dict[str, int] = field(default_factory=dict)
     answers: dict[str, bytes] = field(default_factory=dict)
+
+    def take(self, name: str, answer: Answer) -> bool:
+        """Keep an answer if it is one that this stage waits for."""
+        if name not in self.awaited or (answer.number, answer.stage) != (self.task.number, self.stage):
+            return False
+        self.answers[name] = answer.body
+        del self.awaited[name]
+        return True
 
 
 class Sums:
@@ -71,24 +79,13 @@ class Sums:
         running = [self._start(index, *ask) for index, ask in enumerate(asks)]
         while running:
             heard = self._board.listen()
-            for run in running:
-                if (
-                    heard
-                    and heard[0] in run.awaited
-                    and (heard[1].number, heard[1].stage) == (run.task.number, run.stage)
-                ):
-                    run.answers[heard[0]] = heard[1].body
-                    del run.awaited[heard[0]]
-                if not heard:
+            # Deadlines are checked whenever no awaited answer came, so that chatter cannot put them off.
+            if not (heard and any(run.take(*heard) for run in running)):
+                for run in running:
                     self._review(run)
             for run in [run for run in running if not run.awaited]:
                 running = [other for other in running if other is not run] + self._advance(run, parts[run.ask])
-        return [
-            Opened(np.sum([part.total for part in each], axis=0), sum((part.contributors for part in each), ()))
-            if each
-            else None
-            for each in parts
-        ]
+        return [_together(each) if each else None for each in parts]
 
     def _start(self, ask: int, question: Question, blocks: list[Cohort]) -> _Running:
         study, members = self._study, {name for block in blocks for name in block}
@@ -183,6 +180,11 @@ class Sums:
         """Empty, which resets the whole cohort, once any member has restarted."""
         lineage, history = self._histories.get(cohort, (None, b""))
         return history if lineage == _lineage(cohort, question, offers) else b""
+
+
+def _together(parts: list[Opened]) -> Opened:
+    contributors = tuple(name for part in parts for name in part.contributors)
+    return Opened(np.sum([part.total for part in parts], axis=0), contributors)
 
 
 def _lineage(cohort: Cohort, question: Question, offers: dict[str, Offer]) -> object:

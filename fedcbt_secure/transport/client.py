@@ -80,6 +80,8 @@ class Client:
         self._socket = curve_socket(self._context, zmq.DEALER, self._address, self._secret, self._largest)
         self._socket.curve_publickey = X25519PrivateKey.from_private_bytes(self._secret).public_key().public_bytes_raw()
         self._socket.curve_serverkey = self._server_key
+        # Pings queue up during a long computation. A full queue would stop the heartbeats too.
+        self._socket.rcvhwm = 100_000
         self._socket.reconnect_ivl = round(1000 * _PAUSE_SECONDS)
         self._socket.reconnect_ivl_max = 2000
         if self._proxy:

@@ -32,6 +32,7 @@ class Server:
         self._router.zap_domain = _ZAP_DOMAIN
         self._router.zap_enforce_domain = True
         self._router.router_mandatory = True
+        self._router.rcvhwm = 16
         try:
             self._router.bind(target)
         except zmq.ZMQError as fault:

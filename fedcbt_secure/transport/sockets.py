@@ -24,7 +24,6 @@ def curve_socket(context: zmq.Context[Any], kind: int, address: str, secret: byt
     socket.curve_secretkey = secret
     socket.ipv6 = "[" in address
     socket.maxmsgsize = largest + _CURVE_OVERHEAD
-    socket.rcvhwm = 16
     socket.linger = 0
     # Without heartbeats a frozen link is never noticed.
     socket.heartbeat_ivl = 5_000

@@ -93,6 +93,18 @@ def test_a_slow_hospital_costs_its_cohort_one_round_and_rejoins():
     assert not learned.trained[2, :3].any() and len(learned.contributors) == 6
 
 
+def test_a_stream_of_stale_answers_does_not_put_off_the_deadline():
+    class Chattering(Faulty):
+        def receive(self, timeout):
+            stale = messages.Answer(self.local.study.digest, 1, 0, b"")
+            assert self.now() < 1000
+            return super().receive(timeout) or ("hospital-4", messages.encode(stale))
+
+    local = small_study(6, method="direct")
+    link = Chattering(local, lambda link, count, reply: None)
+    assert len(Coordinator(local.study, link, patience=Patience(5, 20)).learn().populations[0].contributors) == 3
+
+
 def test_with_no_whole_cohort_the_study_waits_and_says_for_whom():
     with pytest.raises(StudyStopped, match=r"without hospital-1.*resume"):
         run(small_study(rounds=3), lambda link, count, reply: reply if count < 4 else None)

@@ -14,7 +14,7 @@ from fedcbt_secure.privacy.ledger import Ledger
 
 
 def test_kills_and_signals_lose_nothing(tmp_path):
-    with Pilot(tmp_path, rounds=150, early_stopping=False) as pilot:
+    with Pilot(tmp_path, rounds=400, early_stopping=False) as pilot:
         pilot.start()
         chance = random.Random(0)
         blows = [
