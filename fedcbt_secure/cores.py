@@ -11,6 +11,9 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
+# Work is spread over cores by batch, hospital and run. Threads inside BLAS would only fight with that.
+ONE_BLAS_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
 _this_thread = threading.local()
 
 

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 def printable(text: str) -> str:
@@ -26,6 +26,11 @@ def listing(items: Iterable[object], most: int = 6) -> str:
     names = [printable(str(item)) for item in items]
     shown = ", ".join(names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def assignments(values: Mapping[str, object]) -> str:
+    """'a = 1, b = 2', without what is unset."""
+    return ", ".join(f"{name} = {value}" for name, value in values.items() if value is not None)
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

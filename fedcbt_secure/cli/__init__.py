@@ -10,6 +10,7 @@ from importlib import import_module
 from types import FrameType
 
 from .. import __version__
+from ..cores import ONE_BLAS_THREAD
 from ..errors import FedCBTError
 from ..text import printable
 
@@ -38,9 +39,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    # The work is spread over cores by batch and by hospital. Threads inside BLAS would only fight with that.
-    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-        os.environ.setdefault(variable, "1")
+    for variable, value in ONE_BLAS_THREAD.items():
+        os.environ.setdefault(variable, value)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no reason to stop
     options = build_parser().parse_args(arguments)

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..data.dataset import Dataset, PopulationKey
+from ..data.dataset import Dataset
+from ..data.names import PopulationKey
 from ..data.reader import read
 from ..data.subjects import Subjects
 from ..errors import DataError
@@ -34,21 +35,25 @@ def reading_like(atlas: str, views: Sequence[str], hemispheres: set[str]) -> dic
 
 
 def sites_from(
-    options: argparse.Namespace, *, hospitals: int | None = None, sample: Mapping[str, int] | None = None
+    options: argparse.Namespace,
+    *,
+    hospitals: int | None = None,
+    sample: Mapping[str, int] | None = None,
+    **defaults: Any,
 ) -> Sites:
-    """`hospitals` is the split to use when the user names none."""
+    """`hospitals` is the split to use when the user names none; `defaults` are as for `dataset_from`."""
     hospitals, seed = options.hospitals if options.hospitals is not None else hospitals, options.seed or 0
     if hospitals is None and not options.site_column:
         held = []
         for path in options.data:
-            dataset = dataset_from(options, [path])
+            dataset = dataset_from(options, [path], **defaults)
             held.append(populations_from(options, dataset))
             warn_about(dataset.findings)
         try:
             return Sites.of(held)
         except DataError as fault:
             raise DataError(f"{fault} (Hospitals are numbered in the order of their paths.)") from None
-    dataset = dataset_from(options)
+    dataset = dataset_from(options, **defaults)
     populations = sampled(populations_from(options, dataset), sample or {}, seed)
     if options.site_column:
         sites = Sites.by_site(dataset, populations, options.site_column, options.least_subjects)

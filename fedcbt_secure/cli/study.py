@@ -38,6 +38,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _new(options: argparse.Namespace) -> None:
+    from ..data.names import PopulationKey
     from ..federation.keys import read_card
     from ..federation.study import Population, Study
     from ..federation.study_file import read_study, write_study
@@ -49,7 +50,7 @@ def _new(options: argparse.Namespace) -> None:
     regions, views, atlas = _layout(options)
     populations = [
         Population(
-            name="-".join(filter(None, (group, side))) or "all",
+            name=PopulationKey(group, side).name,
             group=group,
             hemisphere=side,
             regions=tuple(names),

@@ -2,26 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import pandas as pd
 
 from ..errors import DataError
 from ..text import listing, printable
+from .names import PopulationKey
 from .options import Findings
 from .phenotypes import column_values, having
 from .subjects import Subjects
 
 _MOST_GROUPS = 16
-
-
-class PopulationKey(NamedTuple):
-    group: str = ""
-    hemisphere: str = ""
-
-    @property
-    def name(self) -> str:
-        return "-".join(filter(None, self)) or "all"
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,8 @@
-"""Names of regions, measures and hemispheres, across the spellings that tools produce."""
+"""Names of regions, measures, hemispheres and populations, across the spellings that tools produce."""
 
 import re
 from functools import lru_cache
+from typing import NamedTuple
 
 _MEASURE_SPELLINGS = {
     "thickness": "thickavg thick thk meanthickness corticalthickness ct",
@@ -34,6 +35,15 @@ _NOT_A_REGION = re.compile(
     r"|thal|thalamus.*|caud|caudate|put|putamen|pal|pallidum|hippo|(whole)?hippocampus|amyg|amygdala"
     r"|accumb.*|brainstem|csf|.*hypointensities|opticchiasm|cc(mid)?(anterior|posterior|central)"
 )
+
+
+class PopulationKey(NamedTuple):
+    group: str = ""
+    hemisphere: str = ""
+
+    @property
+    def name(self) -> str:
+        return "-".join(filter(None, self)) or "all"
 
 
 def words(name: str) -> list[str]:

@@ -124,10 +124,12 @@ def learn_fold(sites: Sites, split: tuple[int, int, int], strategy: Strategy) ->
     """Templates by population: one for all hospitals, or one for each. Test subjects are dropped first."""
     training, _ = sites.fold(*split)
     settings, divisors = strategy.settings.changed(seed=split[2]), shared_divisors(training)
-    studies = {
-        "alone": [replace(training, holdings={name: held}) for name, held in training.holdings.items()],
-        "pooled": [replace(training, holdings={"pool": training.pooled()})] if strategy.who == "pooled" else [],
-    }.get(strategy.who, [training])
+    if strategy.who == "alone":
+        studies = [replace(training, holdings={name: held}) for name, held in training.holdings.items()]
+    elif strategy.who == "pooled":
+        studies = [replace(training, holdings={"pool": training.pooled()})]
+    else:
+        studies = [training]
     outcomes = [
         LocalStudy(
             each,

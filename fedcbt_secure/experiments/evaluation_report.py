@@ -7,6 +7,7 @@ from ..federation.result import versions
 from ..files import write_json, write_records
 from ..report import charts
 from ..report.page import Page
+from ..text import assignments
 from .evaluation import Evaluation
 from .intervals import summarised, with_intervals
 
@@ -40,6 +41,6 @@ def save_evaluation(evaluation: Evaluation, out: Path, title: str, settings: Map
     page.add("heading", "To run it again")
     page.add(
         "text",
-        ", ".join(f"{name} = {value}" for name, value in {**settings, **versions()}.items() if value is not None),
+        assignments({**settings, **versions()}),
     )
     return page.save()

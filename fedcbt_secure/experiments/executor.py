@@ -19,13 +19,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from .. import __version__
-from ..cores import available_cores, keep_to_one_core
+from ..cores import ONE_BLAS_THREAD, available_cores, keep_to_one_core
 from ..errors import FedCBTError, NetworkError, SettingsError
 from ..federation.switchboard import Observer
 from ..files import claim_folder, read_json, write_atomically
 
 FORMAT = 1
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,7 @@ def _processes() -> Iterator[Executor]:
 
     # Loky takes the import of torch for a leak, and says so when it replaces that worker.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs")
-    workers = loky.ProcessPoolExecutor(available_cores(), env=_ONE_THREAD, initializer=_end_with_parent)
+    workers = loky.ProcessPoolExecutor(available_cores(), env=ONE_BLAS_THREAD, initializer=_end_with_parent)
     try:
         yield workers
     except loky.BrokenProcessPool:

@@ -20,6 +20,7 @@ from ..federation.state import Outcome, fresh_state
 from ..federation.study import Study
 from ..federation.sums import Sums
 from ..federation.switchboard import Observer, Patience, Switchboard
+from ..learning.scaled import study_divisors
 from ..privacy.ledger import Ledger
 from ..secagg.protocol import LEAST_PARTIES, WHY_THREE
 from ..text import printable
@@ -172,12 +173,7 @@ class LocalStudy:
 
     def _check_units(self) -> None:
         """What hospitals would find out after scaling, told up front and by name."""
-        means = np.array(
-            [
-                np.mean([part.view_means().mean(axis=0) for part in each.data], axis=0)
-                for each in self.hospitals.values()
-            ]
-        )
+        means = np.array([study_divisors(hospital.data) for hospital in self.hospitals.values()])
         for view, column in zip(self.study.views, means.T, strict=True):
             if column.max() > FARTHEST_SCALE * column.min():
                 large, small = (self.study.names[place] for place in (column.argmax(), column.argmin()))

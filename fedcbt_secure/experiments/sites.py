@@ -6,7 +6,8 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 
-from ..data.dataset import Dataset, PopulationKey, only
+from ..data.dataset import Dataset, only
+from ..data.names import PopulationKey
 from ..data.subjects import Subjects, pooled
 from ..errors import DataError
 from ..federation.study import MAX_HOSPITALS, Population

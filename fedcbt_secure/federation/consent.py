@@ -4,13 +4,14 @@ import math
 from typing import Any
 
 from ..privacy.statistics import expected_edge_noise
+from ..secagg.protocol import LEAST_PARTIES
 from ..text import listing
 from .questions import purposes_of
 from .study import Study
 
 
 def is_protected(study: Study) -> bool:
-    return study.protocol.hides_inputs and study.threshold >= 3
+    return study.protocol.hides_inputs and study.threshold >= LEAST_PARTIES
 
 
 def privacy_account(study: Study) -> dict[str, Any] | None:

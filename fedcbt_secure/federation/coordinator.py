@@ -46,10 +46,8 @@ class Coordinator:
         # A study can finish in seconds, so one that began with whoever came first would leave the others out.
         if state.scaling_sums or self._patience.start_with_any:
             sums.wait_for_all(self._patience.reply)
-        elif not self._board.wait_until(
-            lambda: len(self._board.present) == len(self._study.names), self._patience.wait
-        ):
-            raise self._board.give_up(name for name in self._study.names if name not in self._board.present)
+        else:
+            self._board.wait_or_give_up(lambda: len(self._board.present) == len(self._study.names), self._patience.wait)
         try:
             for _ in procedure(self._study, state, sums, self._patience, self._observer, self._schedule).steps():
                 self._save(state)

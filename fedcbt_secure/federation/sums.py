@@ -58,8 +58,7 @@ class Sums:
     def ready_blocks(self) -> list[Cohort]:
         """The blocks that are here, after waiting until they are enough for a sum."""
         board = self._board
-        if not board.wait_until(lambda: board.are_enough(board.ready()), self._patience.wait):
-            raise board.give_up(name for name in self._study.names if name not in board.present)
+        board.wait_or_give_up(lambda: board.are_enough(board.ready()), self._patience.wait)
         return board.ready()
 
     def wait_for_all(self, seconds: float) -> bool:

@@ -119,6 +119,10 @@ class Switchboard:
         self._waiting_for = []
         return True
 
+    def wait_or_give_up(self, is_done: Callable[[], bool], seconds: float) -> None:
+        if not self.wait_until(is_done, seconds):
+            raise self.give_up(name for name in self._study.names if name not in self.present)
+
     def announce_wait(self, names: Iterable[str]) -> None:
         waiting_for = list(names)
         if waiting_for and waiting_for != self._waiting_for:

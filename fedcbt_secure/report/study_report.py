@@ -6,7 +6,7 @@ from typing import Any
 from ..errors import StorageError
 from ..federation.result import FORMAT, StudyResult
 from ..files import read_json
-from ..text import listing
+from ..text import assignments, listing
 from . import brain_figures, charts
 from .outputs import SUMMARY, population_folders, read_result, write_result
 from .page import Page
@@ -134,7 +134,7 @@ def _add_settings(page: Page, summary: dict[str, Any]) -> None:
             for view, divisor in zip(summary["views"], summary["divisors"], strict=True)
         ]
     )
-    settings = ", ".join(f"{name} = {value}" for name, value in summary["settings"].items() if value is not None)
+    settings = assignments(summary["settings"])
     facts = {
         "settings": settings,
         "hospitals": ", ".join(summary["hospitals"]),

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedcbt_secure import Settings, Sites, simulate
-from fedcbt_secure.data.dataset import PopulationKey
+from fedcbt_secure.data.names import PopulationKey
 from fedcbt_secure.errors import DataError, SettingsError, StorageError, StudyStopped
 from fedcbt_secure.experiments.audit.transcript import Transcript
 from fedcbt_secure.experiments.local_study import LocalStudy

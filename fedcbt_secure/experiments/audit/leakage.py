@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...federation.answers import ExactAnswers
+from ...federation.policy import FEWEST_SUBJECTS
 from ...federation.procedure import Schedule
 from ...federation.settings import Settings
 from ...federation.study import Cohort
@@ -35,12 +36,16 @@ def recover_updates(sites: Sites, settings: Settings, schedule: str, cohorts: Se
     settings = settings.changed(epsilon=None, recipe="default", method="dgn", early_stopping=False, protocol="pairwise")
     if schedule == "cohorts":
         # Asking for one cohort at a time shows the coordinator the most that the rule allows.
-        local = LocalStudy(sites, settings.changed(fraction=0.001), cohorts=cohorts, least_subjects=4)
+        local = LocalStudy(sites, settings.changed(fraction=0.001), cohorts=cohorts, least_subjects=FEWEST_SUBJECTS)
     else:
         protocol = "plain" if schedule == "no-masks" else "pairwise"
         singles = [[name] for name in names]
         local = LocalStudy(
-            sites, settings.changed(protocol=protocol), cohorts=singles, least_subjects=4, unprotected=True
+            sites,
+            settings.changed(protocol=protocol),
+            cohorts=singles,
+            least_subjects=FEWEST_SUBJECTS,
+            unprotected=True,
         )
     transcript = Transcript(local.study)
     local.run(schedule=_schedule(schedule, settings.seed), tap=transcript)

@@ -4,6 +4,7 @@ import numpy as np
 
 from ...data.subjects import pooled
 from ...federation.answers import ExactAnswers
+from ...federation.policy import FEWEST_SUBJECTS
 from ...federation.questions import Question, packed
 from ...federation.settings import Settings
 from ...learning.loss import own_gradients
@@ -37,7 +38,7 @@ def subtract_studies(sites: Sites, settings: Settings) -> list[Record]:
     pulls = [all_pulls(centre, Scaled(part, divisors)) for part in parts]
 
     def opened(chosen: Sites) -> np.ndarray:
-        local = LocalStudy(chosen, settings.changed(method="direct"), least_subjects=4)
+        local = LocalStudy(chosen, settings.changed(method="direct"), least_subjects=FEWEST_SUBJECTS)
         steps = range(DIRECT_STEPS if settings.is_private else 1)
         sums = local.sums()
         totals = [
@@ -87,7 +88,7 @@ def _tripwire(network: Network, threshold: float) -> np.ndarray:
 def crafted_model(sites: Sites, settings: Settings) -> Record:
     """Raise a tripwire until only the hospital with the most extreme edge still responds."""
     settings = settings.changed(recipe="default", method="dgn", early_stopping=False)
-    exact = LocalStudy(sites, settings.changed(epsilon=None, rounds=None), least_subjects=4)
+    exact = LocalStudy(sites, settings.changed(epsilon=None, rounds=None), least_subjects=FEWEST_SUBJECTS)
     network, divisors, sums = exact.study.network(0), study_divisors(sites.parts()), exact.sums()
     # The offset's gradient is the only one that never vanishes, and it is last.
     watched = slice(-1)
@@ -101,7 +102,7 @@ def crafted_model(sites: Sites, settings: Settings) -> Record:
         low, high = (middle, high) if sums.everyone(question(middle)).total[watched].any() else (low, middle)
     if settings.is_private:
         # Noise would hide the search, so the attacker is given its result for free.
-        local = LocalStudy(sites, settings, least_subjects=4)
+        local = LocalStudy(sites, settings, least_subjects=FEWEST_SUBJECTS)
         noisy = local.sums()
         estimate = sum(noisy.everyone(question(low, step)).total for step in range(local.study.rounds))
         weights = _tripwire(network, low)

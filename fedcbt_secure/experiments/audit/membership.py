@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...data.subjects import pooled
+from ...federation.policy import FEWEST_SUBJECTS
 from ...federation.questions import divisors_in
 from ...federation.settings import Settings
 from ...learning.median import all_pulls, geometric_median
@@ -68,7 +69,7 @@ def _study(sites: Sites, settings: Settings, pair: int, half: int) -> dict[str, 
     local = LocalStudy(
         sites.with_parts([part.take(mask) for part, mask in zip(sites.parts(), masks, strict=True)]),
         settings,
-        least_subjects=4,
+        least_subjects=FEWEST_SUBJECTS,
     )
     transcript = Transcript(local.study)
     (learned,) = local.run(tap=transcript).populations

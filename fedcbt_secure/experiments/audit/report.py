@@ -8,6 +8,7 @@ from ...federation.result import versions
 from ...files import write_json, write_records
 from ...report import charts
 from ...report.page import Page
+from ...text import assignments
 from ..intervals import Record, with_intervals
 from .suite import Audit
 
@@ -109,6 +110,6 @@ def save_audit(audit: Audit, out: Path) -> Path:
     page.add("heading", "To run it again")
     page.add(
         "text",
-        ", ".join(f"{name} = {value}" for name, value in (settings | versions()).items() if value is not None),
+        assignments(settings | versions()),
     )
     return page.save()

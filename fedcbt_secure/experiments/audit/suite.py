@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import DataError, SettingsError
+from ...federation.policy import FEWEST_SUBJECTS
 from ...federation.settings import Settings
 from ...federation.study import Cohort
 from ...federation.switchboard import Observer
@@ -56,7 +57,7 @@ def audit(
     sites, planned = Sites.of(hospitals), settings or Settings()
     if min(map(len, sites.parts())) < _LEAST_SUBJECTS:
         raise DataError(f"An audit needs at least {_LEAST_SUBJECTS} subjects at each hospital. Use fewer hospitals.")
-    LocalStudy(sites, planned, cohorts=cohorts, least_subjects=4)
+    LocalStudy(sites, planned, cohorts=cohorts, least_subjects=FEWEST_SUBJECTS)
     # What a transcript opens to does not depend on how the masks are made.
     pairwise = planned.changed(protocol="pairwise")
     exact = pairwise.changed(epsilon=None, rounds=None) if planned.is_private else pairwise
