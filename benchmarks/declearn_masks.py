@@ -14,7 +14,7 @@ import numpy as np
 from declearn.model.sklearn import NumpyVector
 from declearn.secagg.masking import MaskingDecrypter, MaskingEncrypter
 
-from fedcbt_secure.analysis.bench import Case, inputs_for, measure
+from fedcbt_secure.lab.bench import Case, inputs_for, measure
 
 # Our ring and range. declearn's own default, 64 bits, is slower.
 RING = {"bitsize": 32, "clipval": 1.0}

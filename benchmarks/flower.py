@@ -15,7 +15,7 @@ import harness
 import numpy as np
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from fedcbt_secure.analysis.bench import Case, inputs_for, measure
+from fedcbt_secure.lab.bench import Case, inputs_for, measure
 
 # Flower reads these when it is imported.
 os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")

@@ -12,7 +12,7 @@ from . import options as shared
 from .console import say, show_table
 
 if TYPE_CHECKING:
-    from ..analysis.bench import Case
+    from ..lab.bench import Case
 
 _BUILT_IN = ("plain", "pairwise", "double-mask", "sparse-mask")
 _SUM = (
@@ -46,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ..analysis.bench import measure
+    from ..lab.bench import measure
     from ..files import claim_folder
     from ..secagg import check_protocol, protocol_named
 
@@ -77,7 +77,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _cases(options: argparse.Namespace) -> list["Case"]:
-    from ..analysis.bench import Case, is_within_reach
+    from ..lab.bench import Case, is_within_reach
 
     cases = []
     for hospitals in options.hospitals:

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from fedcbt_secure.analysis.bench import Case, measure
+from fedcbt_secure.lab.bench import Case, measure
 from fedcbt_secure.errors import SettingsError
 
 
@@ -32,7 +32,7 @@ def test_two_hundred_hospitals_complete_a_sum():
 
 
 def test_only_the_protocols_that_suit_the_size_run_unless_one_is_named(fedcbt, monkeypatch):
-    monkeypatch.setattr("fedcbt_secure.analysis.bench.MOST_NEIGHBOUR_PAIRS", 100)
+    monkeypatch.setattr("fedcbt_secure.lab.bench.MOST_NEIGHBOUR_PAIRS", 100)
     printed = fedcbt("bench", "--hospitals", 20, "--values", 10)
     assert {line.split()[0] for line in printed.splitlines() if " 20 " in line} == {"plain", "sparse-mask", "Left"}
     assert "--protocol sparse-mask" in fedcbt("bench", "--protocol", "pairwise", "--hospitals", 20, fails=True)
