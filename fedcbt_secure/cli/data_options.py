@@ -84,6 +84,20 @@ def add_data(parser: argparse.ArgumentParser, name: str = "data", count: str = "
         metavar="RULE",
         help="leave these subjects out, by the same rules",
     )
+    add(
+        "--code",
+        action="append",
+        default=[],
+        metavar="NAME=LEVEL:CODE,...",
+        help="this data's codes for the study's levels, as in sex=M:1,F:2",
+    )
+    add(
+        "--missing",
+        action="append",
+        default=[],
+        metavar="[NAME=]A,B",
+        help="codes for a missing phenotype, as in 999,-1 or age=999",
+    )
 
 
 def add_groups(parser: argparse.ArgumentParser) -> None:
@@ -99,15 +113,23 @@ def add_groups(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--covariate",
-        type=_covariate,
+        type=_variable,
         action="append",
         default=[],
         metavar="NAME[=COLUMN]",
         help="a covariate, and its column if that has another name; repeat for each",
     )
+    add(
+        "--outcome",
+        type=_variable,
+        action="append",
+        default=[],
+        metavar="NAME[=COLUMN]",
+        help="a number with no network, such as a volume; 'subcortical' is eight structures a side",
+    )
 
 
-def _covariate(text: str) -> tuple[str, str]:
+def _variable(text: str) -> tuple[str, str]:
     name, equals, column = (part.strip() for part in text.partition("="))
     if not name or (equals and not column):
         raise argparse.ArgumentTypeError(f"write NAME or NAME=COLUMN, not {text!r}")
@@ -115,10 +137,11 @@ def _covariate(text: str) -> tuple[str, str]:
 
 
 def populations_from(options: argparse.Namespace, dataset: "Dataset") -> "dict[PopulationKey, Subjects]":
-    covariates = dict(options.covariate)
-    if len(covariates) < len(set(options.covariate)):
-        raise SettingsError("One covariate is given two columns. Give each --covariate its own name.")
-    return dataset.populations(options.group_column, merged(options.group), covariates)
+    for option, given in (("--covariate", options.covariate), ("--outcome", options.outcome)):
+        if len(dict(given)) < len(set(given)):
+            raise SettingsError(f"One name is given two columns. Give each {option} its own name.")
+    variables = dict(options.covariate), dict(options.outcome)
+    return dataset.populations(options.group_column, merged(options.group), *variables)
 
 
 def add_sites(parser: argparse.ArgumentParser) -> None:

@@ -21,6 +21,9 @@ from .subjects import MAX_MAGNITUDE, Subjects, batches, check_limits, edge_ends,
 _HARMONISED = re.compile(r"(^|[/\\])harmonised(-\w+)?\.csv$")
 
 _OUTLIER_DEVIATIONS = 12
+# The share of a view that a subject may lack. A matrix with many gaps comes from a scan that missed part of the brain.
+_MOST_MISSING_REGIONS = 0.75
+_MOST_MISSING_EDGES = 0.25
 
 Cells = tuple[np.ndarray, ...]
 
@@ -91,21 +94,11 @@ class _Grid:
             names = [f"{record.ids[row]} in {record.source}" for row in rows]
             graphs = record.values[rows] if len(views) == len(record.views) else record.values[rows][..., views]
             edges = held = symmetric_edges(graphs, later[is_held], earlier[is_held], options.symmetrise, names)
+            held[np.abs(held) >= MAX_MAGNITUDE] = np.nan
             if not is_held.all():
                 edges = np.full((*held.shape[:2], len(is_held)), np.nan, np.float32)
                 edges[..., is_held] = held
             yield turn.people[batch], (), edges
-
-    def gaps(self, row: int) -> np.ndarray:
-        """[views, regions]: what one person lacks. A network lacks the regions that have the most missing edges."""
-        missing = np.isnan(self.values[row])
-        if not self.is_network:
-            return missing
-        counts = to_matrix(missing).sum(axis=2)
-        return (counts > 0) & (counts == counts.max(axis=1, keepdims=True))
-
-    def lacks_a_whole_region(self, row: int) -> bool:
-        return bool((to_matrix(np.isnan(self.values[row])).sum(axis=2) == len(self.side.regions) - 1).any())
 
 
 def assemble(records: Sequence[Record], options: ReadOptions, findings: Findings) -> Assembled:
@@ -130,7 +123,7 @@ def assemble(records: Sequence[Record], options: ReadOptions, findings: Findings
 
     hemispheres = {}
     for side, grid in grids.items():
-        rows = _complete_rows(grid, is_kept, ids, side, findings)
+        rows = _usable_rows(grid, is_kept, ids, side, findings)
         values = grid.values if len(rows) == len(ids) else grid.values[rows]
         # Rows without ids stay numbered from 1, which is how a hospital knows that they have none.
         is_renumbered = is_network and len(grids) == 1 and tuple(ids) == numbered("row", len(ids))
@@ -185,57 +178,79 @@ def _scans_in_use(roll: Roll, ids: Sequence[str], rule: str | None) -> dict[str,
     return {ids[who]: turn.record.ids[row] for turn in turns for who, row in zip(turn.people, turn.rows, strict=True)}
 
 
-def _complete_rows(grid: _Grid, is_kept: np.ndarray, ids: Sequence[str], side: str, findings: Findings) -> np.ndarray:
-    has_gap = np.zeros(len(ids), bool)
-    for rows in batches(len(ids), grid.values[0].size):
-        has_gap[rows] = np.isnan(grid.values[rows]).any(axis=(1, 2))
+def _usable_rows(grid: _Grid, is_kept: np.ndarray, ids: Sequence[str], side: str, findings: Findings) -> np.ndarray:
+    """A missing cell costs that cell. A subject goes only if too little is left of one of their own views."""
     if not is_kept.any():
         raise DataError("Every subject occurs more than once, so none is left. Choose another rule for --repeated.")
-    gaps = {row: grid.gaps(row) for row in np.flatnonzero(has_gap & is_kept).tolist()}
-    regions, views = np.array(grid.side.regions), np.array(grid.views)
-    state = "missing" if grid.is_network else "missing or zero"
-    if len(gaps) == is_kept.sum():
-        raise _nobody_complete(np.array(list(gaps.values())), regions, views, side, state)
-    for row, missing in gaps.items():
-        if grid.is_network and re.fullmatch(r"row \d+", ids[row]) and not grid.lacks_a_whole_region(row):
-            raise DataError(
-                f"NaN, infinite or absurdly large values in {ids[row]}, though no whole region is missing. Mend or "
-                "remove that subject, or add an array named 'subjects', so that it can be left out by name."
-            )
-        if missing.all(axis=1).any():
-            subject, reason = ids[row], f"no {listing(views[missing.all(axis=1)], 3)}"
-        else:
-            subject, reason = f"{ids[row]} ({listing(regions[missing.any(axis=0)], 2)})", f"a region is {state}"
-        findings.leave_out(subject, f"{side}: {reason}".removeprefix(": "))
-    return np.flatnonzero(is_kept & ~has_gap)
-
-
-def _nobody_complete(missing: np.ndarray, regions: np.ndarray, views: np.ndarray, side: str, state: str) -> DataError:
-    """`missing` is [people, views, regions]."""
-    lacks_view = np.asarray(missing.all(axis=2))
-    if lacks_view.all(axis=0).any():
-        what, mend = views[lacks_view.all(axis=0)], "Choose other views with --views"
-    elif lacks_view.any(axis=1).all():
-        return DataError(
-            f"No subject has each of the views {listing(views)} {side}".rstrip() + ". Check that the files hold the "
-            "same subject ids, choose views with --views, or say with --layout how the files are named."
+    views, slots = np.array(grid.views), grid.values.shape[2]
+    missing = np.concatenate(
+        [np.isnan(grid.values[rows]).sum(axis=2) for rows in batches(len(ids), slots * len(views))]
+    )
+    most = _MOST_MISSING_EDGES * slots if grid.is_network else min(_MOST_MISSING_REGIONS * slots, slots - 2)
+    is_lacking = missing > most
+    is_usable = is_kept & ~is_lacking.any(axis=1)
+    _check_files_agree(grid, side)
+    if not is_usable.any():
+        raise _nobody_usable(grid, is_lacking[is_kept], side)
+    for row in np.flatnonzero(is_kept & ~is_usable):
+        absent = views[missing[row] == slots]
+        reason = (
+            f"no {listing(absent, 3)}"
+            if len(absent)
+            else f"too much of {listing(views[is_lacking[row]], 3)} is missing"
         )
+        findings.leave_out(ids[row], f"{side}: {reason}".removeprefix(": "))
+    for row in np.flatnonzero(is_usable & missing.any(axis=1)):
+        findings.missing_cells[ids[row]] = findings.missing_cells.get(ids[row], 0) + int(missing[row].sum())
+    if missing[is_usable].any(axis=1).all() and (nowhere := _regions_nobody_has(grid)):
+        where = f"{side} {listing(nowhere)}".strip()
+        findings.notes.append(f"No subject has {where} in every view. --skip-region leaves a region out.")
+    return np.flatnonzero(is_usable)
+
+
+def _check_files_agree(grid: _Grid, side: str) -> None:
+    """A blank cell is a missing value, but files that name different regions are a mistake."""
+    is_named = grid.scans > 0
+    has_views = is_named.any(axis=2).all(axis=1)
+    if has_views.any() and not is_named.all(axis=(1, 2)).any():
+        lacking = np.array(grid.side.regions)[~is_named[has_views].all(axis=(0, 1))]
+        raise DataError(
+            f"The files differ in their regions: some lack {f'{side} {listing(lacking)}'.strip()}. Mend the names, "
+            "choose views with --views, or leave those regions out with --skip-region."
+        )
+
+
+def _regions_nobody_has(grid: _Grid) -> list[str]:
+    is_held = ~np.isnan(np.fmax.reduce(grid.values, axis=0))
+    is_held = to_matrix(is_held).any(axis=2) if grid.is_network else is_held
+    return np.array(grid.side.regions)[~is_held[is_held.any(axis=1)].all(axis=0)].tolist()
+
+
+def _nobody_usable(grid: _Grid, is_lacking: np.ndarray, side: str) -> DataError:
+    """`is_lacking` is [people, views]."""
+    if nowhere := _regions_nobody_has(grid):
+        what, mend = nowhere, "Leave that out with --skip-region"
+    elif is_lacking.all(axis=0).any():
+        what, mend = np.array(grid.views)[is_lacking.all(axis=0)].tolist(), "Choose other views with --views"
     else:
-        lacking = missing[~lacks_view.any(axis=1)].any(axis=1)
-        everywhere = lacking.all(axis=0)
-        what = regions[everywhere if everywhere.any() else lacking.any(axis=0)]
-        mend = "Leave that out with --skip-region"
+        return DataError(
+            f"No subject has each of the views {listing(grid.views)} {side}".rstrip() + ". Check that the files hold "
+            "the same subject ids, choose views with --views, or say with --layout how the files are named."
+        )
     where = f"{side} {listing(what)}".strip()
-    return DataError(f"No subject is complete, because {where} is {state}. {mend}, or mend the file.")
+    state = "missing" if grid.is_network else "missing or zero"
+    return DataError(f"No subject can be used, because {where} is {state}. {mend}, or mend the file.")
 
 
 def _flag_outliers(subjects: Subjects, side: str, findings: Findings) -> None:
     if len(subjects) < 10 or not subjects.morphological:
         return
     sample = subjects.values[:: 1 + len(subjects) // 1000]
-    low, centre, high = np.percentile(sample, [10, 50, 90], axis=0)
+    ordered = np.sort(sample, axis=0)  # NaN sorts last
+    ranks = np.multiply.outer([0.1, 0.5, 0.9], np.count_nonzero(~np.isnan(sample), axis=0) - 1).round().astype(int)
+    low, centre, high = np.take_along_axis(ordered, ranks, axis=0)
     deviation = (high - low) / 2.563  # the standard deviation, were the values normal
-    scores = np.abs(subjects.values - centre) / np.where(deviation > 0, deviation, np.inf)
+    scores = np.fmax(np.abs(subjects.values - centre) / np.where(deviation > 0, deviation, np.inf), 0)
     for row in np.flatnonzero(scores.max(axis=(1, 2)) > _OUTLIER_DEVIATIONS):
         view, region = np.unravel_index(scores[row].argmax(), centre.shape)
         where = f"{side} {subjects.regions[region]} {subjects.views[view]}".strip()

@@ -59,6 +59,36 @@ ATLASES = {
 }
 
 
+# Each structure with its other spellings in FreeSurfer's aseg and ENIGMA's LandRvolumes.csv.
+_STRUCTURES = {
+    "thalamus": "thal thalamusproper",
+    "caudate": "caud",
+    "putamen": "put",
+    "pallidum": "pal",
+    "hippocampus": "hippo",
+    "amygdala": "amyg",
+    "accumbens": "accumb accumbensarea",
+    "lateralventricle": "latvent",
+}
+_STRUCTURE_OF = {spelling: name for name, others in _STRUCTURES.items() for spelling in (name, *others.split())}
+_SIDE = "|".join(HEMISPHERES)
+_STRUCTURE = re.compile(
+    rf"(?:vol|volume|volumeof)?({_SIDE})?({'|'.join(_STRUCTURE_OF)})({_SIDE})?(?:vol|volume)?(?:mm3)?"
+)
+_HEAD_SIZE = re.compile(r"icv|e?tiv|(estimated)?(total)?intracranialvol(ume)?")
+
+# What `--outcome subcortical` stands for.
+SUBCORTICAL = tuple(f"{side}_{name}" for side in ("lh", "rh") for name in _STRUCTURES)
+
+
+def standard_name(name: str) -> str | None:
+    """One of `SUBCORTICAL` for 'Left-Hippocampus' or 'Lhippo', 'icv' for 'eTIV' and its like, and else None."""
+    key = "".join(words(name))
+    if (found := _STRUCTURE.fullmatch(key)) and bool(found[1]) != bool(found[3]):
+        return f"{HEMISPHERES[found[1] or found[3]]}_{_STRUCTURE_OF[found[2]]}"
+    return "icv" if _HEAD_SIZE.fullmatch(key) else None
+
+
 def known_region(name: str) -> str | None:
     """FreeSurfer's spelling of a region of a known atlas."""
     return _NAME_BY_KEY.get(name_key(name))

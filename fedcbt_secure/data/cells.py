@@ -30,6 +30,17 @@ def plain(cell: str) -> str:
     return str(int(number)) if number.is_integer() else repr(number)
 
 
+def phenotype(cell: str) -> str:
+    """A covariate's cell in its plain form; empty if it is missing. BIDS writes every age from 89 on as 89+."""
+    text = plain(cell)
+    return "" if text in NO_VALUE else {"89+": "89", "90+": "90"}.get(text, text)
+
+
+def value_key(value: object) -> str:
+    """Equal for '1', '1.0' and ' 1 ', and for 'ASD' and 'asd'."""
+    return plain(str(value)).casefold()
+
+
 def level_key(level: str) -> str:
     """Equal for two spellings of one category. A list of levels is split at commas, so they do not count."""
     return " ".join(plain(level).replace(",", " ").casefold().split())

@@ -1,21 +1,26 @@
 """What was read from a set of files, and the populations in it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pandas as pd
 
 from ..arguments import checked
 from ..errors import DataError
-from ..text import listing, printable
+from ..text import listing, printable, suggestion
 from .assembly import as_one_network
-from .cells import NO_VALUE
-from .names import PopulationKey
-from .options import Codes, Findings, as_texts
-from .phenotypes import column_values, having
+from .atlases import SUBCORTICAL, standard_name
+from .cells import number_in
+from .codes import Codebook, Codes, as_texts
+from .names import PopulationKey, name_key
+from .options import Findings
+from .phenotypes import column_named, column_values, having
 from .subjects import Subjects
 
 _MOST_GROUPS = 16
+
+Variables = Mapping[str, str] | str | Sequence[str] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +30,7 @@ class Dataset:
     hemispheres: dict[str, Subjects]
     phenotypes: pd.DataFrame
     findings: Findings
+    codebook: Codebook = field(default_factory=Codebook.of)
 
     def __repr__(self) -> str:
         return f"<dataset {self.hemispheres}>"
@@ -48,7 +54,10 @@ class Dataset:
     @checked()
     def column(self, name: str) -> dict[str, str]:
         """Each subject's value in a phenotype column; subjects without one are absent."""
-        values = column_values(self.phenotypes, name)
+        return self._values(name, self.codebook)
+
+    def _values(self, column: str, codebook: Codebook, variable: str = "") -> dict[str, str]:
+        values = column_values(self.phenotypes, column, codebook, variable)
         return {subject: values[subject] for subject in self.ids if subject in values}
 
     @checked()
@@ -56,38 +65,65 @@ class Dataset:
         self,
         group_column: str | None = None,
         groups: Mapping[str, Codes] | None = None,
-        covariates: Mapping[str, str] | str | Sequence[str] | None = None,
+        covariates: Variables = None,
+        outcomes: Variables = None,
     ) -> dict[PopulationKey, Subjects]:
-        """Groups x hemispheres. `groups` maps names to codes; without it, a group is named by its code.
+        """Groups x hemispheres. `groups` maps names to codes in `group_column`; without it, each code is a group.
 
-        `covariates` maps names to columns, or lists columns. A subject who lacks one is left out.
+        `covariates` and `outcomes` map names to columns, or list columns. A subject who lacks a covariate is left
+        out, and one who lacks an outcome has NaN. The outcome 'subcortical' stands for all of `SUBCORTICAL`.
+
+        Example: `dataset.populations("dx", {"ASD": 1, "control": 2}, {"age": "AGE_AT_SCAN"}, ["subcortical"])`
         """
         if groups and not group_column:
             raise DataError("Groups need the column that holds their codes. Add --group-column.")
+        covariates, outcomes = _columns_by_name(covariates), _columns_by_name(outcomes)
+        if outcomes.get("subcortical") == "subcortical":
+            del outcomes["subcortical"]
+            outcomes = {name: name for name in SUBCORTICAL} | outcomes
+        self._check_codes([*covariates, *outcomes])
         members = self._group_members(group_column, groups) if group_column else {"": set(self.ids)}
-        values = self._covariate_values(covariates, set().union(*members.values()))
+        grouped = set().union(*members.values())
+        cells = {name: self._covariate(name, column, grouped) for name, column in covariates.items()}
+        numbers = {name: self._outcome(name, column) for name, column in outcomes.items()}
         return {
-            PopulationKey(group, side): _with_covariates(only(subjects, ids.intersection(*values.values())), values)
+            PopulationKey(group, side): _with_columns(only(subjects, ids.intersection(*cells.values())), cells, numbers)
             for group, ids in members.items()
             for side, subjects in self.hemispheres.items()
         }
 
-    def _covariate_values(
-        self, covariates: Mapping[str, str] | str | Sequence[str] | None, members: set[str]
-    ) -> dict[str, dict[str, str]]:
-        if not isinstance(covariates, Mapping):
-            covariates = {name: name for name in as_texts(covariates or ())}
-        values = {}
-        for name, column in covariates.items():
-            values[name] = {subject: cell for subject, cell in self.column(column).items() if cell not in NO_VALUE}
-            if members.isdisjoint(values[name]):
-                raise DataError(f"No subject has a value for '{printable(column)}'. Choose another covariate.")
-            for subject in sorted(members - values[name].keys()):
-                self.findings.leave_out(subject, f"no value for {printable(column)}")
+    def _check_codes(self, variables: list[str]) -> None:
+        for name in self.codebook.names:
+            if name_key(name) not in map(name_key, variables) and not column_named(self.phenotypes, name):
+                raise DataError(
+                    f"--code or --missing names '{printable(name)}', which is no covariate and no column. "
+                    + suggestion(name, [*variables, *map(str, self.phenotypes)])
+                )
+
+    def _covariate(self, name: str, column: str, members: set[str]) -> dict[str, str]:
+        values = self._values(column, self.codebook, name)
+        if members.isdisjoint(values):
+            raise DataError(f"No subject has a value for '{printable(column)}'. Choose another covariate.")
+        for subject in sorted(members - values.keys()):
+            self.findings.leave_out(subject, f"no value for {printable(column)}")
         return values
 
+    def _outcome(self, name: str, column: str) -> dict[str, float]:
+        cells = self._values(column, self.codebook, name)
+        if not cells:
+            raise DataError(f"No subject has a value for '{printable(column)}'. Choose another outcome.")
+        numbers = {subject: number for subject, cell in cells.items() if (number := number_in(cell)) is not None}
+        if texts := sorted({cell for subject, cell in cells.items() if subject not in numbers}):
+            raise DataError(
+                f"The outcome '{printable(column)}' holds {listing(texts, 3)}, which is no number. Mend that, or "
+                "name it with --missing."
+            )
+        is_a_volume = standard_name(column) is not None  # FreeSurfer writes 0 for a structure that it did not find
+        return {subject: number for subject, number in numbers.items() if number or not is_a_volume}
+
     def _group_members(self, column: str, groups: Mapping[str, Codes] | None) -> dict[str, set[str]]:
-        values = self.column(column)
+        # A code such as -1 may be a group's here, and mean 'missing' in other columns.
+        values = self._values(column, replace(self.codebook, missing={}) if groups else self.codebook)
         groups = groups or {f"{column}_{code}": [code] for code in sorted(set(values.values()))}
         if not 1 <= len(groups) <= _MOST_GROUPS:
             raise DataError(
@@ -104,9 +140,18 @@ class Dataset:
         return members
 
 
-def _with_covariates(subjects: Subjects, values: Mapping[str, Mapping[str, str]]) -> Subjects:
-    covariates = {name: tuple(cells[subject] for subject in subjects.ids) for name, cells in values.items()}
-    return replace(subjects, covariates=covariates) if covariates else subjects
+def _columns_by_name(variables: Variables) -> dict[str, str]:
+    return dict(variables) if isinstance(variables, Mapping) else {name: name for name in as_texts(variables or ())}
+
+
+def _with_columns(
+    subjects: Subjects, cells: Mapping[str, Mapping[str, str]], numbers: Mapping[str, Mapping[str, float]]
+) -> Subjects:
+    return replace(
+        subjects,
+        covariates={name: tuple(each[subject] for subject in subjects.ids) for name, each in cells.items()},
+        outcomes={name: np.array([each.get(who, np.nan) for who in subjects.ids]) for name, each in numbers.items()},
+    )
 
 
 def only(subjects: Subjects, ids: set[str]) -> Subjects:

@@ -1,7 +1,7 @@
 """How to read data, and what the reading found."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..errors import SettingsError
 from ..text import listing, printable, suggestion
+from .codes import Codebook, Codes, Levels, Missing, as_texts
 
 CHOICES = {
     "hemisphere": ("lh", "rh", "whole"),
@@ -20,7 +21,6 @@ CHOICES = {
 AXES = ("subject", "region", "view", "time", "lower", "upper")
 
 Texts = str | Sequence[str]
-Codes = str | float | Sequence[str | float]
 Rules = Mapping[str, Codes] | Sequence[str]
 
 
@@ -37,7 +37,8 @@ class ReadOptions:
     """The options of `fedcbt inspect`, under the same names.
 
     `select` and `exclude` map columns to values or comparisons, as in {"sex": ["F"], "age": ["<18"]}. They may also
-    be given as the command takes them: ["sex=F", "age<18"].
+    be given as the command takes them: ["sex=F", "age<18"]. So may `code`, as in {"sex": {"M": 1, "F": 2}}, and
+    `missing`, as in [999, -1] or {"age": 999}.
     """
 
     hemisphere: str | None = None
@@ -56,6 +57,8 @@ class ReadOptions:
     phenotypes: str | Path | Sequence[str | Path] = ()
     select: Rules = ()
     exclude: Rules = ()
+    code: Levels = ()
+    missing: Missing = ()
 
     def __post_init__(self) -> None:
         for name in ("views", "skip_regions", "overlays"):
@@ -80,17 +83,16 @@ class ReadOptions:
         return list(map(Path, as_texts(self.phenotypes)))
 
     @cached_property
+    def codebook(self) -> Codebook:
+        return Codebook.of(self.code, self.missing)
+
+    @cached_property
     def rules(self) -> list[Rule]:
         return [
             Rule(column, values, selects)
             for given, selects in ((self.select, True), (self.exclude, False))
             for column, values in _by_column(given).items()
         ]
-
-
-def as_texts(given: object) -> list[str]:
-    """A list of text, from one item or several."""
-    return list(map(str, given if isinstance(given, Collection) and not isinstance(given, str) else [given]))
 
 
 def _by_column(rules: Rules) -> dict[str, list[str]]:
@@ -112,6 +114,7 @@ class Findings:
     """For the eyes of whoever holds the data. It names subjects, so it never leaves the machine."""
 
     left_out: dict[str, list[str]] = field(default_factory=dict)
+    missing_cells: dict[str, int] = field(default_factory=dict)  # by subject
     outliers: list[str] = field(default_factory=list)
     ignored_columns: dict[str, None] = field(default_factory=dict)
     freesurfer_versions: set[str] = field(default_factory=set)

@@ -9,7 +9,9 @@ import pandas as pd
 
 from ..errors import DataError
 from ..text import listing, printable, suggestion
-from .cells import clean, plain
+from .atlases import standard_name
+from .cells import clean, value_key
+from .codes import Codebook
 from .ids import person_key, trailing_number
 from .names import name_key
 from .options import Findings
@@ -107,29 +109,27 @@ def _match(
     return matched, [subject for subject in keys if subject not in matched]
 
 
-def value_key(value: object) -> str:
-    """Equal for '1', '1.0' and ' 1 ', and for 'ASD' and 'asd'."""
-    return plain(str(value)).casefold()
-
-
 def column_named(phenotypes: pd.DataFrame, column: str) -> str | None:
-    if column in phenotypes:
-        return column
-    return next((name for name in phenotypes if name_key(name) == name_key(column)), None)
+    """The column of that name, of another spelling of it, or of the same structure."""
+    for key in (str, name_key, standard_name):
+        if key(column) and (found := [name for name in phenotypes if key(name) == key(column)]):
+            return found[0]
+    return None
 
 
-def column_values(phenotypes: pd.DataFrame, column: str) -> dict[Any, str]:
+def column_values(phenotypes: pd.DataFrame, column: str, codebook: Codebook, variable: str = "") -> dict[Any, str]:
     """Each row's value, in the first spelling that occurs. Rows without one are absent."""
     if (name := column_named(phenotypes, column)) is None:
         raise DataError(
             f"There is no column '{printable(column)}'. {suggestion(column, map(str, phenotypes))} "
             "A phenotype table is added with --phenotypes."
         )
+    cells = phenotypes[name].dropna()
     spellings: dict[str, str] = {}
+    meanings = codebook.meanings(cells.unique().tolist(), variable, column, name)
+    meanings = {cell: spellings.setdefault(text.casefold(), text) for cell, text in meanings.items() if text}
     return {
-        subject: spellings.setdefault(value_key(cell), plain(cell))
-        for subject, cell in phenotypes[name].items()
-        if clean(cell)
+        row: meanings[cell] for row, cell in zip(cells.index.tolist(), cells.tolist(), strict=True) if cell in meanings
     }
 
 

@@ -48,12 +48,12 @@ def check_plausible(subjects: Subjects) -> None:
         measure = name_key(view)
         values = subjects.values[:: 1 + len(subjects) // _SAMPLE, place]
         # Centred values, such as z-scores and residuals, have no unit to check.
-        if measure not in ranges or (values < 0).mean() > 0.1:
+        if measure not in ranges or np.isnan(values).all() or (values < 0).mean() > 0.1:
             continue
         if subjects.morphological:
-            what, typical, usual = "value", np.median(values), ranges[measure]
+            what, typical, usual = "value", np.nanmedian(values), ranges[measure]
         else:
-            what, typical = "edge weight", np.median(values.mean(axis=1))
+            what, typical = "edge weight", np.median(np.nanmean(values[~np.isnan(values).all(axis=1)], axis=1))
             usual = _range_of_differences(measure, ranges[measure], subjects)
         if not usual.low <= typical <= usual.high:
             bounds = f"{usual.low:,g} to {usual.high:,g} {usual.unit}".strip()

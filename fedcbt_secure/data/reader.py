@@ -59,6 +59,7 @@ def read(*paths: str | Path, **options: Any) -> Dataset:
         {side: replace(only(subjects, kept), hemisphere=side) for side, subjects in assembled.hemispheres.items()},
         phenotypes,
         findings,
+        chosen.codebook,
     )
 
 

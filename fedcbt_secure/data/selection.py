@@ -10,10 +10,10 @@ import pandas as pd
 
 from ..errors import DataError
 from ..text import listing, printable
-from .cells import NO_VALUE, number_in
+from .cells import number_in, value_key
 from .ids import person_key
 from .options import Findings, ReadOptions
-from .phenotypes import column_named, column_values, having, value_key
+from .phenotypes import column_named, column_values, having
 from .records import Record
 
 _COMPARISONS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
@@ -25,12 +25,12 @@ Row = TypeVar("Row", bound=Hashable)
 def selected_subjects(phenotypes: pd.DataFrame, options: ReadOptions, findings: Findings) -> set[str]:
     kept = set(phenotypes.index)
     for column, wanted, selects in options.rules:
-        values = column_values(phenotypes, column)
+        values = column_values(phenotypes, column, options.codebook)
         matching = _matching(values, wanted, column, selects, must_occur=selects)
         dropped = kept - matching if selects else kept & matching
         if not selects and not dropped:
             findings.notes.append(f"No subject was excluded by {printable(column)}.")
-        unknown = [subject for subject in sorted(kept) if values.get(subject, "") in ("", *NO_VALUE)]
+        unknown = [subject for subject in sorted(kept) if subject not in values]
         if not selects and unknown and any(map(_CONDITION.fullmatch, wanted)):
             findings.notes.append(f"Not excluded, because their {printable(column)} is unknown: {listing(unknown)}.")
         for subject in sorted(dropped):
@@ -52,7 +52,9 @@ def selected_scans(record: Record, options: ReadOptions) -> Record:
     details, passing = record.details.reset_index(drop=True), set(range(len(people)))
     for column, wanted, selects in options.rules:
         if len(set(people)) < len(people) and column_named(details, column):
-            matching = _matching(column_values(details, column), wanted, column, selects, must_occur=False)
+            matching = _matching(
+                column_values(details, column, options.codebook), wanted, column, selects, must_occur=False
+            )
             passing = passing & matching if selects else passing - matching
     rows_kept = Counter(people[row] for row in passing)
     for row, person in enumerate(people):
@@ -76,13 +78,12 @@ def _matching(
 
 
 def _compared(values: Mapping[Row, str], comparison: str, limit: str, column: str) -> set[Row]:
-    known = {row: cell for row, cell in values.items() if cell not in NO_VALUE}
     if comparison == "!=":
-        return {row for row, cell in known.items() if value_key(cell) != value_key(limit)}
-    numbers = {cell: number for cell in {limit, *known.values()} if (number := number_in(cell)) is not None}
-    if texts := sorted({limit, *known.values()} - numbers.keys()):
+        return {row for row, cell in values.items() if value_key(cell) != value_key(limit)}
+    numbers = {cell: number for cell in {limit, *values.values()} if (number := number_in(cell)) is not None}
+    if texts := sorted({limit, *values.values()} - numbers.keys()):
         raise DataError(
             f"'{printable(column)}{comparison}{printable(limit)}' compares numbers, and {listing(texts, 3)} is not "
             "one. Mend that, or list the values as COLUMN=A,B."
         )
-    return {row for row, cell in known.items() if _COMPARISONS[comparison](numbers[cell], numbers[limit])}
+    return {row for row, cell in values.items() if _COMPARISONS[comparison](numbers[cell], numbers[limit])}

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from ..arguments import checked, checked_fields
 from ..errors import DataError
 from ..text import listing
-from .cells import plain
+from .cells import phenotype
 from .matching import positions_by_name, require_same_atlas
 from .names import name_key
 from .options import CHOICES
@@ -24,10 +24,10 @@ MAX_REGIONS = 1024
 MAX_VIEWS = 32
 MAX_EDGE_VALUES = 2**31
 MAX_MAGNITUDE = 1e30
-_LABELS = ("regions", "views", "ids", "covariates")
+_LABELS = ("regions", "views", "ids", "covariates", "outcomes")
 
 Rows = np.ndarray | slice
-Covariates = Mapping[str, ArrayLike]
+Columns = Mapping[str, ArrayLike]
 
 
 @cache
@@ -80,8 +80,9 @@ def check_limits(subjects: int, regions: int, views: int, *, held_as_edges: bool
 class Subjects:
     """The networks of one population at one place.
 
-    `values` is [S, V, R] regional measures if `morphological`, and [S, V, E] edge weights if not.
-    `covariates` holds each subject's value as text, with a dot in numbers. `hemisphere` is set by `read`.
+    `values` is [S, V, R] regional measures if `morphological`, and [S, V, E] edge weights if not; NaN is a missing
+    region or edge. `covariates` holds each subject's value as text, with a dot in numbers. `outcomes` are numbers
+    with no network, such as subcortical volumes: [S] each, NaN where missing. `hemisphere` is set by `read`.
     """
 
     values: np.ndarray
@@ -92,6 +93,7 @@ class Subjects:
     atlas: str = "custom"
     covariates: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     hemisphere: str = field(default="", compare=False)
+    outcomes: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     @checked(data=_LABELS)
@@ -103,20 +105,23 @@ class Subjects:
         views: Sequence[object] | None = None,
         ids: Sequence[object] | None = None,
         atlas: str = "custom",
-        covariates: Covariates | None = None,
+        covariates: Columns | None = None,
+        outcomes: Columns | None = None,
     ) -> Self:
-        """From regional measures [subjects, regions, views]; an edge is the absolute difference of two."""
+        """From regional measures [subjects, regions, views]; an edge is the absolute difference of two.
+
+        NaN is a missing region, and costs only that region. `regions`, `views` and `ids` label the axes, and `atlas`
+        names the parcellation. `covariates` and `outcomes` map names to one value a subject; only outcomes may be NaN.
+
+        >>> Subjects.from_measures([[[2.1], [2.6]]], views=["thickness"], covariates={"age": [31]})
+        <1 subjects x 2 regions x 1 views>
+        """
         array = _numeric(measures, 3, "[subjects, regions, views]")
         check_limits(*array.shape)
         labels = _all_labels(array.shape, ids, regions, views)
-        _check_finite(array, labels[2])
-        return cls(
-            np.ascontiguousarray(array.transpose(0, 2, 1), np.float64),
-            True,
-            *labels,
-            atlas,
-            _covariates(covariates, labels[2]),
-        )
+        values = np.ascontiguousarray(array.transpose(0, 2, 1), np.float64)
+        _check_values(values, labels[2])
+        return cls(values, True, *labels, atlas)._with_columns(covariates, outcomes)
 
     @classmethod
     @checked(data=_LABELS)
@@ -128,10 +133,17 @@ class Subjects:
         views: Sequence[object] | None = None,
         ids: Sequence[object] | None = None,
         atlas: str = "custom",
-        covariates: Covariates | None = None,
+        covariates: Columns | None = None,
+        outcomes: Columns | None = None,
         symmetrise: str | None = None,
     ) -> Self:
-        """From networks [subjects, regions, regions, views]. The diagonal is ignored."""
+        """From networks [subjects, regions, regions, views]. The diagonal is ignored, and NaN is a missing edge.
+
+        `symmetrise` is 'mean', 'max', 'sum', 'upper' or 'lower'. The other parameters are those of `from_measures`.
+
+        >>> Subjects.from_graphs(np.ones((5, 3, 3, 1)), views=["fc"])
+        <5 subjects x 3 regions x 1 views>
+        """
         array = _numeric(graphs, 4, "[subjects, regions, regions, views]")
         count, size, columns, depth = array.shape
         if size != columns:
@@ -145,8 +157,15 @@ class Subjects:
         edges = np.empty((count, depth, len(later)), np.float32)
         for rows in batches(count, size * size * depth):
             edges[rows] = symmetric_edges(array[rows], later, earlier, symmetrise, labels[2][rows])
-            _check_finite(edges[rows], labels[2][rows])
-        return cls(edges, False, *labels, atlas, _covariates(covariates, labels[2]))
+            _check_values(edges[rows], labels[2][rows])
+        return cls(edges, False, *labels, atlas)._with_columns(covariates, outcomes)
+
+    def _with_columns(self, covariates: Columns | None, outcomes: Columns | None) -> Self:
+        return replace(
+            self,
+            covariates={name: _covariate(name, cells, self.ids) for name, cells in (covariates or {}).items()},
+            outcomes={name: _outcome(name, cells, self.ids) for name, cells in (outcomes or {}).items()},
+        )
 
     def __len__(self) -> int:
         return len(self.values)
@@ -162,45 +181,58 @@ class Subjects:
         return batches(len(self), len(self.views) * self.edge_count)
 
     def edges(self, rows: Rows = slice(None), divisors: np.ndarray | None = None) -> np.ndarray:
-        """Edge weights [n, V, E] in float32, over `divisors` ([V], or [n, V]) if given."""
+        """Edge weights [n, V, E] in float32, over `divisors` ([V], or [n, V]) if given. NaN if missing."""
         values = self.values[self._checked(rows)]
         if divisors is not None:
             values = values / divisors[..., None]
         if not self.morphological:
             return np.ascontiguousarray(values, np.float32)
         # Centring first keeps float32 exact enough for measures with a large common offset.
-        centred = (values - values.mean(axis=2, keepdims=True)).astype(np.float32)
+        present = np.count_nonzero(~np.isnan(values), axis=2, keepdims=True)
+        centred = (values - np.nansum(values, axis=2, keepdims=True) / np.maximum(present, 1)).astype(np.float32)
         later, earlier = edge_ends(len(self.regions))
         edges = centred.take(later, axis=2)
         edges -= centred.take(earlier, axis=2)
         return np.abs(edges, out=edges)
 
     def graphs(self, rows: Rows = slice(None)) -> np.ndarray:
-        """Unscaled networks [n, R, R, V] in float32."""
+        """Unscaled networks [n, R, R, V] in float32, with a zero diagonal and NaN at missing edges."""
         rows = self._checked(rows)
         if self.morphological:
             measures = self.values[rows].transpose(0, 2, 1)
-            return np.abs(measures[:, :, None] - measures[:, None]).astype(np.float32)
+            graphs = np.abs(measures[:, :, None] - measures[:, None]).astype(np.float32)
+            graphs[:, *np.diag_indices(len(self.regions))] = 0
+            return graphs
         return np.ascontiguousarray(to_matrix(self.values[rows]).transpose(0, 2, 3, 1))
 
     def view_means(self) -> np.ndarray:
-        """Each subject's mean absolute weight over all R x R entries of each view: [S, V]."""
+        """Each subject's mean absolute weight over the entries of each R x R view that are there: [S, V].
+
+        NaN for a view that has no edge.
+        """
         size = len(self.regions)
         if self.morphological:
-            gaps = np.diff(np.sort(self.values, axis=2))
+            present = np.count_nonzero(~np.isnan(self.values), axis=2)
+            gaps = np.diff(np.sort(self.values, axis=2))  # NaN sorts last
             rank = np.arange(1, size)
-            totals = gaps @ (rank * (size - rank))  # each gap lies between that many pairs of regions
+            # Each gap lies between that many pairs of regions.
+            totals = np.nansum(gaps * (rank * (present[..., None] - rank)), axis=2)
+            edges = present * (present - 1) // 2
         else:
-            totals = np.zeros(self.values.shape[:2])
+            totals, edges = np.zeros((2, *self.values.shape[:2]))
             for rows in self.batches():
-                totals[rows] = np.abs(self.values[rows]).sum(axis=2, dtype=np.float64)
-        return 2 * totals / size**2
+                totals[rows] = np.nansum(np.abs(self.values[rows]), axis=2, dtype=np.float64)
+                edges[rows] = np.count_nonzero(~np.isnan(self.values[rows]), axis=2)
+        return np.where(edges > 0, 2 * totals / (2 * edges + size), np.nan)
 
     def take(self, rows: Rows | Sequence[int]) -> Self:
         index = np.arange(len(self))[self._checked(rows)]
-        covariates = {name: tuple(cells[row] for row in index) for name, cells in self.covariates.items()}
         return replace(
-            self, values=self.values[index], ids=tuple(self.ids[row] for row in index), covariates=covariates
+            self,
+            values=self.values[index],
+            ids=tuple(self.ids[row] for row in index),
+            covariates={name: tuple(cells[row] for row in index) for name, cells in self.covariates.items()},
+            outcomes={name: values[index] for name, values in self.outcomes.items()},
         )
 
     @checked()
@@ -232,13 +264,17 @@ class Subjects:
 
 
 def pooled(parts: Sequence[Subjects]) -> Subjects:
-    """Aligned subjects, one part after another, with the covariates that all parts have."""
+    """Aligned subjects, one part after another, with the covariates and outcomes that all parts have."""
     morphological = all(part.morphological for part in parts)
     values = np.concatenate([part.values if morphological else part.edges() for part in parts])
     ids = tuple(subject for part in parts for subject in part.ids)
     shared = [name for name in parts[0].covariates if all(name in part.covariates for part in parts)]
     covariates = {name: tuple(cell for part in parts for cell in part.covariates[name]) for name in shared}
-    return replace(parts[0], values=values, morphological=morphological, ids=ids, covariates=covariates)
+    measured = [name for name in parts[0].outcomes if all(name in part.outcomes for part in parts)]
+    outcomes = {name: np.concatenate([part.outcomes[name] for part in parts]) for name in measured}
+    return replace(
+        parts[0], values=values, morphological=morphological, ids=ids, covariates=covariates, outcomes=outcomes
+    )
 
 
 def numbered(what: str, count: int) -> tuple[str, ...]:
@@ -280,32 +316,44 @@ def _labels(given: Sequence[object] | None, count: int, what: str) -> tuple[str,
     return labels
 
 
-def _covariates(given: Covariates | None, ids: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    covariates = {}
-    for name, values in (given or {}).items():
-        cells = np.asarray(values, object)
-        if cells.shape != (len(ids),):
-            raise DataError(f"The covariate '{name}' has shape {cells.shape}. Give one value for each of {len(ids)}.")
-        texts = tuple(plain(str(cell)) if np.isscalar(cell) else "" for cell in cells)
-        if missing := [subject for subject, text in zip(ids, texts, strict=True) if text in ("", "inf", "-inf")]:
-            raise DataError(f"The covariate '{name}' has no value for {listing(missing)}. Mend or remove them.")
-        covariates[name] = texts
-    return covariates
+def _cells(what: str, given: ArrayLike, ids: Sequence[str]) -> tuple[str, ...]:
+    """As a reader would find them in a table."""
+    cells = np.asarray(given, object)
+    if cells.shape != (len(ids),):
+        raise DataError(f"The {what} has shape {cells.shape}. Give one value for each of {len(ids)}.")
+    return tuple("" if cell is None or str(cell) in ("<NA>", "NaT") else phenotype(str(cell)) for cell in cells)
 
 
-def _check_finite(values: np.ndarray, ids: Sequence[str]) -> None:
-    usable = (np.abs(values) < MAX_MAGNITUDE).all(axis=(1, 2))
-    if not usable.all():
-        raise DataError(
-            f"NaN, infinite or absurdly large values in {listing(np.array(ids)[~usable])}. "
-            "Mend or remove those subjects."
-        )
+def _covariate(name: str, given: ArrayLike, ids: Sequence[str]) -> tuple[str, ...]:
+    cells = _cells(f"covariate '{name}'", given, ids)
+    if missing := [subject for subject, cell in zip(ids, cells, strict=True) if not cell]:
+        raise DataError(f"The covariate '{name}' has no value for {listing(missing)}. Mend or remove them.")
+    return cells
+
+
+def _outcome(name: str, given: ArrayLike, ids: Sequence[str]) -> np.ndarray:
+    try:
+        values = np.array([cell or "nan" for cell in _cells(f"outcome '{name}'", given, ids)], np.float64)
+    except ValueError:
+        raise DataError(f"The outcome '{name}' holds text. Give numbers, with NaN where one is missing.") from None
+    if (np.abs(values) >= MAX_MAGNITUDE).any():
+        raise DataError(f"The outcome '{name}' has absurdly large values. Mend them, or write NaN.")
+    return values
+
+
+def _check_values(values: np.ndarray, ids: Sequence[str]) -> None:
+    for fault, is_faulty in (
+        ("Infinite or absurdly large values", (np.abs(values) >= MAX_MAGNITUDE).any(axis=(1, 2))),
+        ("Nothing but NaN", np.isnan(values).all(axis=(1, 2))),
+    ):
+        if is_faulty.any():
+            raise DataError(f"{fault} in {listing(np.array(ids)[is_faulty])}. Mend or remove those subjects.")
 
 
 def symmetric_edges(
     graphs: np.ndarray, later: np.ndarray, earlier: np.ndarray, rule: str | None, ids: Sequence[str]
 ) -> np.ndarray:
-    """The weights [n, V, E] between these regions of graphs [n, R, R, V], in float32. What is not finite is NaN.
+    """The weights [n, V, E] between these regions of graphs [n, R, R, V], in float32.
 
     A matrix with one triangle empty, as MRtrix and micapipe write it, is symmetric whatever the rule.
     """
@@ -317,8 +365,7 @@ def symmetric_edges(
     with np.errstate(invalid="ignore", over="ignore"):
         if not np.array_equal(lower, upper) or rule not in (None, "mean"):
             lower = _reconciled(lower, upper, rule, ids)
-        lower[~(np.abs(lower) < MAX_MAGNITUDE)] = np.nan
-    return lower.astype(np.float32)
+        return lower.astype(np.float32)
 
 
 def _reconciled(lower: np.ndarray, upper: np.ndarray, rule: str | None, ids: Sequence[str]) -> np.ndarray:

@@ -1,0 +1,72 @@
+"""A hospital's own codes for a study's categories, and for a value that is missing."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from ..errors import SettingsError
+from ..text import printable
+from .cells import phenotype, value_key
+from .names import name_key
+
+Codes = str | float | Sequence[str | float]
+Levels = Mapping[str, Mapping[str | int, Codes] | str] | str | Sequence[str]
+Missing = Mapping[str, Codes] | Codes
+
+
+@dataclass(frozen=True)
+class Codebook:
+    """`levels` gives each variable's level by code. `missing` gives its missing codes, and under '' everyone's."""
+
+    levels: Mapping[str, Mapping[str, str]]
+    missing: Mapping[str, set[str]]
+
+    @classmethod
+    def of(cls, code: Levels = (), missing: Missing = ()) -> "Codebook":
+        """From the options, as mappings or as the command takes them: 'sex=M:1,F:2', '999,-1', 'age=999'."""
+        levels: dict[str, dict[str, str]] = {}
+        for name, given in _by_name(code):
+            own = levels.setdefault(name, {})
+            for level, each in _pairs(name, given):
+                if own.setdefault(value_key(each), level) != level:
+                    raise SettingsError(f"The code {printable(each)} stands for two levels of {printable(name)}.")
+        codes: dict[str, set[str]] = {}
+        for name, given in _by_name(missing):
+            codes.setdefault(name, set()).update(map(value_key, _split(given)))
+        return cls(levels, codes)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in (*self.levels, *self.missing) if name]
+
+    def meanings(self, cells: Sequence[str], *names: str) -> dict[str, str]:
+        """What each cell of the variable with these names says; empty if it is missing."""
+        keys = {"", *map(name_key, names)}
+        known = {code: "" for name, codes in self.missing.items() if name_key(name) in keys for code in codes}
+        for name, levels in self.levels.items():
+            known |= levels if name_key(name) in keys else {}
+        return {cell: known.get(value_key(cell), phenotype(cell)) if known else phenotype(cell) for cell in cells}
+
+
+def as_texts(given: object) -> list[str]:
+    """A list of text, from one item or several."""
+    return list(map(str, given if isinstance(given, Collection) and not isinstance(given, str) else [given]))
+
+
+def _by_name(given: Levels | Missing) -> list[tuple[str, object]]:
+    if isinstance(given, Mapping):
+        return list(given.items())
+    return [(name.strip(), rest) for name, _, rest in (text.rpartition("=") for text in as_texts(given))]
+
+
+def _split(given: object) -> list[str]:
+    return [part.strip() for text in as_texts(given) for part in text.split(",") if part.strip()]
+
+
+def _pairs(name: str, given: object) -> list[tuple[str, str]]:
+    if isinstance(given, Mapping):
+        pairs = [(str(level), code) for level, codes in given.items() for code in as_texts(codes)]
+    else:
+        pairs = [(level.strip(), code.strip()) for level, _, code in (pair.partition(":") for pair in _split(given))]
+    if not (name and pairs and all(map(all, pairs))):
+        raise SettingsError("Write a code as NAME=LEVEL:CODE, with the study's level first, as in sex=M:1,F:2.")
+    return [(phenotype(level) or level, code) for level, code in pairs]
