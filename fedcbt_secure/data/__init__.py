@@ -1,6 +1,6 @@
 """From files to subjects.
 
-`reader.read` runs one pipeline. The modules in `readers` turn files into `Record`s. `regions` chooses the atlas,
-hemispheres, regions and views; `people` tells which rows are one person's; `assembly` settles repeats and gaps;
-`phenotypes` and `selection` join and choose subjects.
+`reader.read` runs one pipeline. The modules in `readers` turn files into `Record`s, and `regions` chooses the atlas,
+hemispheres, regions and views. `scans` tells whose each row is, and of which visit. `join` gives each scan its
+phenotypes, `selection` chooses among the scans, and `assembly` makes one subject of each person's.
 """

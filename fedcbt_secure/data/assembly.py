@@ -1,24 +1,25 @@
 """From records to subjects: every format's repeats and gaps are settled here."""
 
-import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ..errors import DataError
 from ..text import listing
+from .cells import AVERAGED, EITHER, number_in
+from .ids import visit_order
 from .names import POSITIVE_MEASURES, name_key
 from .options import Findings, ReadOptions
-from .people import Roll, Turn, take_roll
+from .phenotypes import collapsed
 from .records import Record
-from .regions import Side, choose
+from .regions import Choice, Side
 from .repeats import repeated_error
+from .scans import Scans
 from .subjects import MAX_MAGNITUDE, Subjects, batches, check_limits, edge_ends, numbered, symmetric_edges, to_matrix
-
-# Harmonising can take a small area or volume below zero.
-_HARMONISED = re.compile(r"(^|[/\\])harmonised(-\w+)?\.csv$")
 
 _OUTLIER_DEVIATIONS = 12
 # The share of a view that a subject may lack. A matrix with many gaps comes from a scan that missed part of the brain.
@@ -28,32 +29,34 @@ _MOST_MISSING_EDGES = 0.25
 Cells = tuple[np.ndarray, ...]
 
 
-@dataclass(frozen=True)
-class Assembled:
-    """`details` holds the data's own extra columns, and `scans` the id of the scan in use, both by subject."""
+class _Turn(NamedTuple):
+    """Rows of one record, at most one a person, with those people's places."""
 
-    hemispheres: dict[str, Subjects]
-    details: pd.DataFrame
-    scans: dict[str, str]
+    record: Record
+    rows: np.ndarray
+    people: np.ndarray
 
 
 class _Grid:
     """One hemisphere's values [people, views, regions or edges], filled scan by scan in the order of visits."""
 
-    def __init__(self, people: int, views: Sequence[str], side: Side, is_network: bool) -> None:
-        size = len(side.regions)
+    def __init__(self, people: int, views: Sequence[str], side: Side, example: Record) -> None:
+        size, is_network = len(side.regions), example.is_network
         check_limits(people, size, len(views), held_as_edges=is_network)
         self.side, self.views, self.is_network = side, list(views), is_network
         self.view_places = {name_key(view): place for place, view in enumerate(views)}
         slots = size * (size - 1) // 2 if is_network else size
+        self.most_missing = min(_MOST_MISSING_REGIONS * slots, slots - 2)
+        if is_network:
+            self.most_missing = slots - 1 if example.is_converted else _MOST_MISSING_EDGES * slots
         self.values = np.full((people, len(views), slots), np.nan, np.float32 if is_network else np.float64)
         self.scans = np.zeros((people, len(views), 1 if is_network else slots), np.uint16)
 
-    def add(self, turn: Turn, options: ReadOptions) -> Iterator[int]:
+    def add(self, turn: _Turn, options: ReadOptions) -> Iterator[int]:
         """Take in a turn's values by the rule for repeats, and yield the people who already had some of them."""
         own_views = [place for place, view in enumerate(turn.record.views) if name_key(view) in self.view_places]
         views = np.array([self.view_places[name_key(turn.record.views[place])] for place in own_views])
-        pieces = self._edges(turn, own_views, options) if self.is_network else self._measures(turn, own_views)
+        pieces = self._edges(turn, own_views, options) if self.is_network else self._measures(turn, own_views, options)
         for people, slots, new in pieces:
             cells = np.ix_(people, views, *slots)  # without `slots`, all of them, which is much faster
             seen = self.scans[cells]
@@ -61,26 +64,31 @@ class _Grid:
                 old = self.values[cells]
                 # The same data twice, say as .csv and as .xlsx, repeats nobody.
                 is_copy = ((old == new) | np.isnan(old) & np.isnan(new) | (seen == 0)).all(axis=(1, 2))
-                yield from people[seen.any(axis=(1, 2)) & (turn.is_again | ~is_copy)]
+                yield from people[seen.any(axis=(1, 2)) & ~is_copy]
                 merged = {"last": new, "mean": (old * seen + new) / (seen + 1)}.get(options.repeated or "", old)
                 new = np.where(seen > 0, merged, new)
             self.values[cells], self.scans[cells] = new, seen + 1
 
-    def _measures(self, turn: Turn, views: list[int]) -> Iterator[tuple[np.ndarray, Cells, np.ndarray]]:
+    def _measures(
+        self, turn: _Turn, views: list[int], options: ReadOptions
+    ) -> Iterator[tuple[np.ndarray, Cells, np.ndarray]]:
         record = turn.record
         places = self.side.places[record.regions]
         kept = np.argsort(places)[np.count_nonzero(places < 0) :]
         values = record.values.transpose(0, 2, 1)[np.ix_(turn.rows, np.array(views))].take(kept, axis=2)
         values[~(np.abs(values) < MAX_MAGNITUDE)] = np.nan
-        if (values <= 0).any():
-            for place, view in enumerate(views):
-                if record.views[view] in POSITIVE_MEASURES and not _is_centred(record.values[..., view]):
-                    own = values[:, place]
-                    own[own == 0 if _HARMONISED.search(record.source) else own <= 0] = np.nan
+        for place, view in enumerate(views):
+            name, own = record.views[view], values[:, place]
+            for code in options.codebook.missing.get(name, ()):
+                own[own == number_in(code)] = np.nan
+            if name in POSITIVE_MEASURES and (own <= 0).any():
+                # Codes for 'missing' are whole numbers. A row with other negative values holds z-scores or residuals.
+                is_code = (own <= 0) & (own % 1 == 0)
+                own[is_code & ~((own < 0) & ~is_code).any(axis=1, keepdims=True)] = np.nan
         yield turn.people, (places[kept],) if len(kept) < len(self.side.regions) else (), values
 
     def _edges(
-        self, turn: Turn, views: list[int], options: ReadOptions
+        self, turn: _Turn, views: list[int], options: ReadOptions
     ) -> Iterator[tuple[np.ndarray, Cells, np.ndarray]]:
         record = turn.record
         places = self.side.places[record.regions]
@@ -101,25 +109,33 @@ class _Grid:
             yield turn.people[batch], (), edges
 
 
-def assemble(records: Sequence[Record], options: ReadOptions, findings: Findings) -> Assembled:
-    choice = choose(records, options, findings)
+def assemble(
+    choice: Choice, scans: Scans, kept: Sequence[int], options: ReadOptions, findings: Findings
+) -> tuple[dict[str, Subjects], pd.DataFrame]:
+    """Each hemisphere's subjects, from the scans that are `kept`, and their phenotypes by id."""
+    by_key = defaultdict(list)
+    for number in kept:
+        by_key[scans.each[number].key].append(number)
+    people = [sorted(own, key=lambda number: visit_order(scans.each[number].visit)) for own in by_key.values()]
     is_network = choice.records[0].is_network
-    roll = take_roll(choice.records, options, findings)
-    grids = {name: _Grid(len(roll.first_ids), choice.views, side, is_network) for name, side in choice.sides.items()}
-    repeated = sorted({person for turn in roll.turns for person in grids[turn.record.hemisphere].add(turn, options)})
-    # Ledgers know subjects by these ids, so the choice between them must never change.
-    ids = roll.last_ids if is_network and options.repeated == "last" else roll.first_ids
-    details = _details(roll)
+    grids = {name: _Grid(len(people), choice.views, side, choice.records[0]) for name, side in choice.sides.items()}
+    turns = _turns(scans, people)
+    again = {person for turn in turns for person in grids[turn.record.hemisphere].add(turn, options)}
+    # Two rows of one file are two scans, even if their values are the same.
+    sources = Counter(
+        (person, id(turn.record)) for turn in turns for person in turn.people.tolist() if people[person][1:]
+    )
+    repeated = sorted(again | {person for (person, _), count in sources.items() if count > 1})
     if repeated and not options.repeated:
-        raise repeated_error(repeated, ids, roll, details)
+        raise repeated_error(scans, [people[person] for person in repeated])
     if repeated:
         findings.notes.append(f"{len(repeated)} repeated subjects were settled by the rule '{options.repeated}'.")
+    used = [{"first": own[:1], "last": own[-1:]}.get(options.repeated or "", own) for own in people]
+    ids = _ids(scans, used)
     is_kept = np.ones(len(ids), bool)
     for person in repeated if options.repeated == "drop" else ():
         findings.leave_out(ids[person], "occurs more than once")
         is_kept[person] = False
-    if len(set(ids)) < len(ids):
-        raise DataError("One id is given to several people. Name the column that tells them apart with --id-column.")
 
     hemispheres = {}
     for side, grid in grids.items():
@@ -135,10 +151,32 @@ def assemble(records: Sequence[Record], options: ReadOptions, findings: Findings
         hemispheres = {options.hemisphere: hemispheres.popitem()[1]}
     elif options.hemisphere == "whole":
         hemispheres = {"whole": as_one_network(hemispheres)}
-    by_person = details.groupby(level=0)
-    chosen = by_person.last() if options.repeated == "last" else by_person.first()
-    scans = _scans_in_use(roll, ids, options.repeated) if repeated else {}
-    return Assembled(hemispheres, chosen.set_axis([ids[person] for person in chosen.index]), scans)
+    phenotypes = collapsed(scans.cells, used, AVERAGED if options.repeated == "mean" else EITHER).set_axis(ids)
+    return hemispheres, phenotypes[phenotypes.index.isin({each for part in hemispheres.values() for each in part.ids})]
+
+
+def _turns(scans: Scans, people: Sequence[Sequence[int]]) -> list[_Turn]:
+    """Everyone's first scans, then their second ones, and so on."""
+    person_of, rank_of = np.full((2, len(scans.each) + 1), -1)  # the last stands for no scan
+    for person, own in enumerate(people):
+        for rank, number in enumerate(own):
+            person_of[number], rank_of[number] = person, rank
+    turns = defaultdict(list)
+    for record, numbers in zip(scans.records, scans.numbers, strict=True):
+        for rank in set(rank_of[numbers].tolist()) - {-1}:
+            rows = np.flatnonzero(rank_of[numbers] == rank)
+            turns[rank].append(_Turn(record, rows, person_of[numbers[rows]]))
+    return [turn for rank in sorted(turns) for turn in turns[rank]]
+
+
+def _ids(scans: Scans, used: Sequence[Sequence[int]]) -> list[str]:
+    """The id of the scan in use, or the person's if there are several, or if scans are numbered within people."""
+    firsts = [scans.each[own[0]] for own in used]
+    counts = Counter(scan.id for scan in firsts)
+    ids = [scan.person if own[1:] or counts[scan.id] > 1 else scan.id for scan, own in zip(firsts, used, strict=True)]
+    if len(set(ids)) < len(ids):
+        raise DataError("One id is given to several people. Name the column that tells them apart with --id-column.")
+    return ids
 
 
 def as_one_network(hemispheres: dict[str, Subjects]) -> Subjects:
@@ -157,27 +195,6 @@ def as_one_network(hemispheres: dict[str, Subjects]) -> Subjects:
     return replace(parts[0], values=values, regions=regions, ids=tuple(each for each in parts[0].ids if each in shared))
 
 
-def _is_centred(values: np.ndarray) -> bool:
-    """Z-scores and residuals have many different negative values; codes for 'missing' are few."""
-    sample = values[:200]
-    return len(np.unique(sample[sample < 0])) > max(3, sample.size // 20)
-
-
-def _details(roll: Roll) -> pd.DataFrame:
-    """The records' extra columns, indexed by person and in the order of visits."""
-    frames = [
-        turn.record.details.iloc[turn.rows].set_axis(turn.people)
-        for turn in roll.turns
-        if turn.record.details is not None and turn.record.details.shape[1]
-    ]
-    return pd.concat(frames) if frames else pd.DataFrame()
-
-
-def _scans_in_use(roll: Roll, ids: Sequence[str], rule: str | None) -> dict[str, str]:
-    turns = roll.turns if rule == "last" else reversed(roll.turns)
-    return {ids[who]: turn.record.ids[row] for turn in turns for who, row in zip(turn.people, turn.rows, strict=True)}
-
-
 def _usable_rows(grid: _Grid, is_kept: np.ndarray, ids: Sequence[str], side: str, findings: Findings) -> np.ndarray:
     """A missing cell costs that cell. A subject goes only if too little is left of one of their own views."""
     if not is_kept.any():
@@ -186,25 +203,22 @@ def _usable_rows(grid: _Grid, is_kept: np.ndarray, ids: Sequence[str], side: str
     missing = np.concatenate(
         [np.isnan(grid.values[rows]).sum(axis=2) for rows in batches(len(ids), slots * len(views))]
     )
-    most = _MOST_MISSING_EDGES * slots if grid.is_network else min(_MOST_MISSING_REGIONS * slots, slots - 2)
-    is_lacking = missing > most
+    is_lacking = missing > grid.most_missing
     is_usable = is_kept & ~is_lacking.any(axis=1)
     _check_files_agree(grid, side)
     if not is_usable.any():
         raise _nobody_usable(grid, is_lacking[is_kept], side)
     for row in np.flatnonzero(is_kept & ~is_usable):
-        absent = views[missing[row] == slots]
-        reason = (
-            f"no {listing(absent, 3)}"
-            if len(absent)
-            else f"too much of {listing(views[is_lacking[row]], 3)} is missing"
-        )
-        findings.leave_out(ids[row], f"{side}: {reason}".removeprefix(": "))
+        subject, reason = ids[row], f"no {listing(views[missing[row] == slots], 3)}"
+        if slots not in missing[row]:
+            lacking = listing(_lacking(grid, grid.values[row, is_lacking[row]]), 2)
+            subject, reason = f"{subject} ({lacking})" if lacking else subject, "too much of a view is missing"
+        findings.leave_out(subject, f"{side}: {reason}".removeprefix(": "))
     for row in np.flatnonzero(is_usable & missing.any(axis=1)):
         findings.missing_cells[ids[row]] = findings.missing_cells.get(ids[row], 0) + int(missing[row].sum())
-    if missing[is_usable].any(axis=1).all() and (nowhere := _regions_nobody_has(grid)):
+    if missing[is_usable].any(axis=1).all() and (nowhere := _lacking(grid, np.fmax.reduce(grid.values))):
         where = f"{side} {listing(nowhere)}".strip()
-        findings.notes.append(f"No subject has {where} in every view. --skip-region leaves a region out.")
+        findings.notes.append(f"Every subject lacks {where} in some view. --skip-region leaves a region out.")
     return np.flatnonzero(is_usable)
 
 
@@ -220,15 +234,16 @@ def _check_files_agree(grid: _Grid, side: str) -> None:
         )
 
 
-def _regions_nobody_has(grid: _Grid) -> list[str]:
-    is_held = ~np.isnan(np.fmax.reduce(grid.values, axis=0))
+def _lacking(grid: _Grid, values: np.ndarray) -> list[str]:
+    """The regions that some view of `values` [views, regions or edges] has nothing of, though it has others."""
+    is_held = ~np.isnan(values)
     is_held = to_matrix(is_held).any(axis=2) if grid.is_network else is_held
     return np.array(grid.side.regions)[~is_held[is_held.any(axis=1)].all(axis=0)].tolist()
 
 
 def _nobody_usable(grid: _Grid, is_lacking: np.ndarray, side: str) -> DataError:
     """`is_lacking` is [people, views]."""
-    if nowhere := _regions_nobody_has(grid):
+    if nowhere := _lacking(grid, np.fmax.reduce(grid.values)):
         what, mend = nowhere, "Leave that out with --skip-region"
     elif is_lacking.all(axis=0).any():
         what, mend = np.array(grid.views)[is_lacking.all(axis=0)].tolist(), "Choose other views with --views"

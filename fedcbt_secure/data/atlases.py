@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from .names import HEMISPHERES, name_key, natural_order, words
+from .names import HEMISPHERES, camel_words, name_key, natural_order, words
 
 LOBES = {
     "F": "frontal",
@@ -77,6 +77,7 @@ _STRUCTURE = re.compile(
 )
 _HEAD_SIZE = re.compile(r"icv|e?tiv|(estimated)?(total)?intracranialvol(ume)?")
 
+ASEG = "aseg"  # the atlas of data that has only these structures
 # What `--outcome subcortical` stands for.
 SUBCORTICAL = tuple(f"{side}_{name}" for side in ("lh", "rh") for name in _STRUCTURES)
 
@@ -102,11 +103,7 @@ def split_hemisphere(region: str) -> tuple[str, str]:
 
 def side_within(label: str) -> str:
     """The hemisphere that a word of the label names, wherever it stands: 'Cuneus_L', '7Networks_LH_Vis_1'."""
-    named = [
-        word
-        for word in words(re.sub("(?<=[a-z])(?=[A-Z][a-z])|(?<=Left|ight)(?=[A-Z])", " ", label))
-        if word in HEMISPHERES
-    ]
+    named = [word for word in camel_words(label) if word in HEMISPHERES]
     return HEMISPHERES[max(reversed(named), key=lambda word: len(word) > 1)] if named else ""
 
 
@@ -169,7 +166,10 @@ def atlas_named(annotation: str) -> str:
 
 def atlas_of(regions: Iterable[str]) -> str:
     """The atlas that these names prove, or 'custom'. A part of DKT's names could be Desikan's too."""
-    names = {known_region(split_hemisphere(region)[1]) for region in regions}
+    labels = {split_hemisphere(region)[1] for region in regions}
+    if labels <= _STRUCTURES.keys():
+        return ASEG
+    names = set(map(known_region, labels))
     if names <= set(ATLASES["dkt"]):
         return "dkt" if len(names) == len(ATLASES["dkt"]) else "custom"
     return next((atlas for atlas, members in ATLASES.items() if names <= set(members)), "custom")

@@ -5,6 +5,8 @@ import re
 MISSING = frozenset({"na", "n/a", "n.a.", "nan", "-nan", "null", "-", "--", "\u2013", "\u2014", ".", "?", "#n/a"})
 # ABIDE and ADHD-200 write a missing number as -9999 and -999.
 NO_VALUE = frozenset({"-9999", "-999", "inf", "-inf"})
+# What separates the values in one cell: of rows that a scan fits alike, and of scans that are averaged.
+EITHER, AVERAGED = "\x1e", "\x1f"
 _QUOTING = re.compile(r'^="(.*)"$|^\'')
 _NUMBER = re.compile(r"[-+]?(\d{1,15}([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?")
 

@@ -38,7 +38,10 @@ class Codebook:
     def names(self) -> list[str]:
         return [name for name in (*self.levels, *self.missing) if name]
 
-    def meanings(self, cells: Sequence[str], *names: str) -> dict[str, str]:
+    def has_levels(self, *names: str) -> bool:
+        return not set(map(name_key, names)).isdisjoint(map(name_key, self.levels))
+
+    def meanings(self, cells: Collection[str], *names: str) -> dict[str, str]:
         """What each cell of the variable with these names says; empty if it is missing."""
         keys = {"", *map(name_key, names)}
         known = {code: "" for name, codes in self.missing.items() if name_key(name) in keys for code in codes}

@@ -6,28 +6,8 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from .atlases import ATLASES, atlas_named, known_region, side_within, split_glued
-from .names import HEMISPHERES, MEASURES, is_region, name_key, words
+from .names import HEMISPHERES, MEASURES, is_quality, is_region, name_key, words
 
-_ID_NAMES = re.compile(
-    r"(file|sub|subj|subject|participant|patient|scan|case|record|src_?subject)s?(id|ids|key|name|code|no|number|label)?"
-    r"|id|eid|ptid|rid|fsid|measure(volume|thickness|area)"
-)
-_ID_WORD = "(ids?|identifier|key|name|code|no|nr|num|number|nummer|label)"
-_PERSON = "(sub|subj|subject|participant|patient|pat|pt|proband|person|individual|volunteer)"
-_PERSON_NAMES = re.compile(
-    rf"[a-z]*(subject|participant|patient|proband)(en)?{_ID_WORD}|{_PERSON}{_ID_WORD}|{_ID_WORD}{_PERSON}"
-    r"|sub|subj|subjects?|participant|patient|proband|person|f?eid|rid|mrn|ursi|pid|guid|pseudonym"
-)
-_LOOSE_ID_NAMES = re.compile(
-    rf"[a-z0-9]*(ids?|identifier|pseudonym)|id[a-z]*|(study|mri?|exam|image)?{_ID_WORD}s?|sujeto?|soggetto|paciente"
-)
-_NOT_A_PERSON = re.compile(
-    r"site|cent(er|re)|scanner|fam|visit|ses|group|batch|cohort|dx|diag|mother|father|pair|twin|house|region|roi"
-)
-_VISIT_NAMES = re.compile(
-    r"(visit|ses|session|timepoint|tp|wave|event|run|instance)(id|name|no|nr|num|number|code|label)?|viscode2?"
-    r"|(exam|scan|mri|visit|session|interview|acq|acquisition)?date|acqtime"
-)
 # ABCD's abbreviations of the Desikan regions, in FreeSurfer's order.
 _ABCD_CODES = """
     bankssts cdacate cdmdfr cuneus ehinal fusiform ifpl iftm ihcate locc lobfr lingual mobfr mdtm parahpal paracn
@@ -85,24 +65,6 @@ def file_hint(name: str) -> Hint:
     return Hint(sides.pop() if len(sides) == 1 else "", atlas, measures.pop() if len(measures) == 1 else "")
 
 
-def is_id_name(name: str) -> bool:
-    return bool(_ID_NAMES.fullmatch("".join(words(name))))
-
-
-def is_person_name(name: str) -> bool:
-    """Whether a column of this name identifies the person, and not a scan or a file."""
-    return bool(_PERSON_NAMES.fullmatch("".join(words(name))))
-
-
-def may_be_id_name(name: str) -> bool:
-    key = "".join(words(name))
-    return bool(_LOOSE_ID_NAMES.fullmatch(key)) and not _NOT_A_PERSON.search(key)
-
-
-def is_visit_name(name: str) -> bool:
-    return bool(_VISIT_NAMES.fullmatch("".join(words(name))))
-
-
 @lru_cache(maxsize=65536)
 def parse_column(name: str, hint: Hint = Hint(), accepts: Accepts = "sure") -> Column | None:  # noqa: B008
     """The cortical region and measure that a column holds; None for any other column.
@@ -110,6 +72,8 @@ def parse_column(name: str, hint: Hint = Hint(), accepts: Accepts = "sure") -> C
     A region that no atlas knows is "sure" if the name has both a hemisphere and a measure, "likely" if it has one of
     them, and else only accepted as "any".
     """
+    if is_quality(name):
+        return None
     if column := _in_a_dialect(name.strip().casefold(), hint):
         return column
     # Words at even places, and the separators between them at odd places.

@@ -56,8 +56,10 @@ class Dataset:
         """Each subject's value in a phenotype column; subjects without one are absent."""
         return self._values(name, self.codebook)
 
-    def _values(self, column: str, codebook: Codebook, variable: str = "") -> dict[str, str]:
-        values = column_values(self.phenotypes, column, codebook, variable)
+    def _values(
+        self, column: str, codebook: Codebook, variable: str = "", *, is_category: bool = False
+    ) -> dict[str, str]:
+        values = column_values(self.phenotypes, column, codebook, variable, is_category=is_category)
         return {subject: values[subject] for subject in self.ids if subject in values}
 
     @checked()
@@ -81,7 +83,7 @@ class Dataset:
         if outcomes.get("subcortical") == "subcortical":
             del outcomes["subcortical"]
             outcomes = {name: name for name in SUBCORTICAL} | outcomes
-        self._check_codes([*covariates, *outcomes])
+        self._check_codes([*covariates, *outcomes, *next(iter(self.hemispheres.values())).views])
         members = self._group_members(group_column, groups) if group_column else {"": set(self.ids)}
         grouped = set().union(*members.values())
         cells = {name: self._covariate(name, column, grouped) for name, column in covariates.items()}
@@ -123,7 +125,7 @@ class Dataset:
 
     def _group_members(self, column: str, groups: Mapping[str, Codes] | None) -> dict[str, set[str]]:
         # A code such as -1 may be a group's here, and mean 'missing' in other columns.
-        values = self._values(column, replace(self.codebook, missing={}) if groups else self.codebook)
+        values = self._values(column, replace(self.codebook, missing={}) if groups else self.codebook, is_category=True)
         groups = groups or {f"{column}_{code}": [code] for code in sorted(set(values.values()))}
         if not 1 <= len(groups) <= _MOST_GROUPS:
             raise DataError(

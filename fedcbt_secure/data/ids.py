@@ -17,8 +17,9 @@ VISIT_WORD = (
 MOST_SCANS_A_PERSON = 20
 _VISIT_IN_ID = re.compile(rf"[_/](?:ses|run)-[^\W_].*$|[-_. /]{_NUMBERED_VISIT}$|(?<=\d)(?:[-_. /](?:{VISIT}))+$")
 _FIRST_VISIT = re.compile(
-    r"(?<![a-z])(screening|sc|scmri|baseline|base|bl|pre|pre(op|tx|treatment)|before|test|init)(?![a-z])"
+    r"(?<![a-z])(screening|enrol+(ment)?|sc|scmri|baseline|base|bl|pre|pre(op|tx|treatment)|before|test|init)(?![a-z])"
 )
+_RUN = re.compile(r"_?(?<![a-z])(run|dir|acq)-?[^\W_]+")
 _PREFIX = re.compile(r"^sub(?:-|(?:j|ject)?_?(?=\d))")
 _SURELY_AN_ID = re.compile(
     r"(?<![^\W_])(sub-[^\W_]+|(sub|subj|subject|participant|patient)[-_ ]?\d+|\d{3}_S_\d{4})", re.IGNORECASE
@@ -51,25 +52,42 @@ def id_prefix(subject: str) -> str:
     return found[0].rstrip("-_") if (found := _PREFIX.match(subject.casefold())) else ""
 
 
-def trailing_number(subject: str) -> str | None:
-    """'51456' from 'Caltech_0051456'."""
-    return found[1] if (found := re.search(r"(?<!\d)0*(\d+)$", person_key(subject))) else None
+def person_named(name: str, scan: str) -> str:
+    """The name without its visit, in the letters of the scan's id if that starts with it."""
+    person = split_visit(name)[0]
+    return next((each[: len(person)] for each in (scan, name) if each.casefold().startswith(person)), person)
+
+
+def without_run(visit: str) -> str:
+    return _RUN.sub("", visit)
+
+
+def visit_key(visit: str) -> str:
+    """Equal for 'ses-01_run-2', 'V1' and '1.0', and for 'ses-year1Arm1' and 'year_1_arm_1'."""
+    if is_date(visit):
+        return visit[:10].replace("-", "") if visit[:4].isdigit() else visit
+    key = re.sub(r"^ses-|\.0$|[\W_]", "", without_run(visit.casefold()))
+    key = re.sub(r"^(ses|sess|session|visit|timepoint|tp|wave|scan|mr|v|t)(?=\d)", "", key)
+    return re.sub(r"(?<!\d)0+(?=\d)", "", {"bl": "baseline", "fu": "followup"}.get(key, key))
+
+
+def is_date(visit: str) -> bool:
+    return bool(re.match(r"(19|20)\d\d[-./]?[01]\d[-./]?[0-3]\d|\d\d?[-./ ]\w+[-./ ]\d", visit))
 
 
 @lru_cache(maxsize=4096)
-def visit_order(visit: str) -> tuple[bool, list[tuple[str, int]]]:
-    """A sort key under which a baseline comes first, and visit 2 before visit 10."""
-    text = visit.casefold()
-    pieces = re.findall(r"([^\W\d_]*)[\W_]*(\d{0,18})", text)
-    is_later = bool(text) and not _FIRST_VISIT.search(text)
-    return is_later, [(word, int(number or -1)) for word, number in pieces]
+def visit_order(visit: str) -> tuple[int, list[tuple[str, int]]]:
+    """A sort key: a baseline comes first, visit 2 before visit 10, and visits of no known order are equal."""
+    if visit and not can_be_ordered(visit):
+        return 2, []
+    pieces = re.findall(r"([^\W\d_]*)[\W_]*(\d{0,18})", visit)
+    return bool(visit) and not _FIRST_VISIT.search(visit), [(word, int(number or -1)) for word, number in pieces]
 
 
 def can_be_ordered(visit: str) -> bool:
     """False for words of no known order, and for dates that may start with the day or the month."""
-    text = visit.casefold()
-    is_known = re.search(r"\d|follow|fu|post|after|retest", text) or _FIRST_VISIT.search(text)
-    return bool(is_known) and not re.match(r"\d\d?[-./ ]\w+[-./ ]\d", text)
+    is_known = re.search(r"\d|follow|fu|post|after|retest|^(ses-)?[a-z]$", visit) or _FIRST_VISIT.search(visit)
+    return bool(is_known) and not re.match(r"\d\d?[-./ ]\w+[-./ ]\d", visit)
 
 
 def is_surely_an_id(name: str) -> bool:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 _MEASURE_SPELLINGS = {
     "thickness": "thickavg thick thk thck thicknessaverage meanthickness corticalthickness ct",
-    "area": "surfarea surfavg surfacearea surf sa",
-    "volume": "grayvol vol greyvol volavg",
+    "area": "areas surfarea surfavg surfacearea surf sa",
+    "volume": "volumes grayvol vol greyvol volavg",
     "thicknessstd": "thickstd thicknesssd",
     "meancurv": "meancurvature",
     "gauscurv": "gausscurv",
@@ -27,15 +27,17 @@ HEMISPHERES = {"lh": "lh", "l": "lh", "left": "lh", "rh": "rh", "r": "rh", "righ
 # ENIGMA tables circulate with 'na' cut out of these names by a search for missing values.
 _REGION_MISSPELLINGS = {"entorhil": "entorhinal", "supramargil": "supramarginal"}
 
+# Names made of nothing but words for the whole brain and its tissues, and the structures of FreeSurfer's aseg.
 _NOT_A_REGION = re.compile(
-    r"(mean|avg|average|total|global|whole|hemi|hemisphere)?(cortical|cortex|brain)?"
-    r"(thickness|surfarea|area|volume|vol)?"
-    r"|white(surfarea|matter)?|pialsurfarea|numvert|unknown|corpuscallosum|.*medialwall|background"
-    r"|e?tiv|icv|estimatedtotal.*|(brainseg|supratentorial|mask|subcort|totalgray|surfaceholes).*"
-    r"|(cerebral|cortical)whitematter.*|cerebell.*|.*vent|.*ventricle|ventraldc|vessel|choroidplexus"
+    r"(mean|avg|average|global|whole|hemi|hemisphere|cortical|cortex|cerebral|cerebrum|brain|gr[ae]y|white|matter|gm|wm"
+    r"|pial|surf|surface|thickness|area|volume|vol|numvert|all)*"
+    r"|corpuscallosum|.*medialwall.*|background|e?tiv|icv|(brainseg|supratentorial|mask|subcort|intracranial).*"
+    r"|cerebell.*|.*vent|.*ventricle|ventraldc|vessel|choroidplexus"
     r"|thal|thalamus.*|caud|caudate|put|putamen|pal|pallidum|hippo|(whole)?hippocampus|amyg|amygdala"
     r"|accumb.*|brainstem|csf|.*hypointensities|opticchiasm|cc(mid)?(anterior|posterior|central)"
 )
+_QUALITY = re.compile(r"q[ca]\d?|quality|rating|euler.*|.*holes|defects?|[sc]nr|iqr|outliers?|flag|excluded?")
+_CAPITAL = re.compile("(?<=[a-z])(?=[A-Z][a-z])|(?<=Left|ight)(?=[A-Z])|(?<=[lr]h)(?=[A-Z])")
 
 
 class PopulationKey(NamedTuple):
@@ -77,9 +79,25 @@ def most(test: Callable[[str], object], names: Collection[str]) -> bool:
     return 2 * sum(bool(test(name)) for name in names) > len(names)
 
 
+def camel_words(name: str) -> list[str]:
+    """Also split at capitals, as in lhCortexVol."""
+    return words(_CAPITAL.sub(" ", name))
+
+
+def is_quality(name: str) -> bool:
+    return any(map(_QUALITY.fullmatch, camel_words(name)))
+
+
+@lru_cache(maxsize=4096)
 def is_region(name: str) -> bool:
-    """False for whole-brain, subcortical and bookkeeping names."""
-    return not _NOT_A_REGION.fullmatch("".join(words(name)))
+    """False for totals, scores, subcortical structures, and the medial wall and its numbered pieces."""
+    parts = [word for word in camel_words(name) if word not in HEMISPHERES]
+    if is_quality(name) or {"unknown", "total", "score"} & set(parts):
+        return False
+    whole = re.sub(
+        r"(part|div)\d+$|(?<=callosum|ckground)\d+$|^unknown\d+$|^[lr]h(?=cortex|cerebral)", "", "".join(parts)
+    )
+    return not _NOT_A_REGION.fullmatch(whole)
 
 
 def natural_order(name: str) -> list[tuple[str, int]]:

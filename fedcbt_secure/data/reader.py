@@ -1,5 +1,6 @@
 """The one reader behind every command and the API."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,58 +10,64 @@ from ..arguments import checked
 from ..errors import DataError
 from ..text import listing, printable
 from .assembly import assemble
-from .columns import is_person_name, may_be_id_name
-from .dataset import Dataset, only
+from .atlases import ASEG
+from .dataset import Dataset
+from .id_columns import is_person_name, may_be_id_name
+from .join import Table, joined
 from .names import view_named
 from .options import Findings, ReadOptions
-from .phenotypes import Phenotypes, merged
 from .readers import folders, formats, freesurfer, tables
 from .readers.array_files import read_array_file
-from .readers.file_names import named_by_layout
+from .readers.file_names import Name, named_by_layout
 from .readers.matrices import Matrices
 from .readers.networks import network_records
+from .readers.scan_files import is_scan_file, read_scan_file
 from .readers.sheets import Sheet, is_header, read_sheets
 from .readers.table_columns import ColumnNames, why_no_regions
 from .readers.text_matrices import matrix_in
-from .readers.wide_tables import named_places, read_phenotypes
+from .readers.wide_tables import named_places, read_phenotypes, sessions_table
 from .records import Record, Unusable
-from .selection import selected_scans, selected_subjects
-from .subjects import numbered
+from .regions import choose
+from .scans import scans_in
+from .selection import selected
+
+_SESSIONS = "sub-*_sessions.tsv"
 
 
 @checked(data=["paths"], keywords=ReadOptions)
 def read(*paths: str | Path, **options: Any) -> Dataset:
-    """Read FreeSurfer output, tables or matrices, from files or folders. Takes the fields of `ReadOptions`."""
+    """Read FreeSurfer output, tables or matrices from `paths`, which are files or folders.
+
+    The keywords are the options of `fedcbt inspect`, listed as the fields of `ReadOptions`.
+
+    Example: `read("subjects/", phenotypes="people.csv", select=["age<18"], code={"sex": {"M": 1, "F": 2}})`
+    """
     if not paths:
         raise DataError("read() needs the path of a file or a folder.")
     chosen = ReadOptions(**options)
-    found = _Search(chosen).of(paths)
-    if not found.has_data and len(chosen.views) == 1:
-        # The names may not say what was measured, and then the one view that was asked for does.
-        view = chosen.views[0]
-        found = _Search(chosen, assumed_view=view_named(view)).of(paths)
-        found.findings.notes.append(f"The names do not say what was measured, so it is taken as {printable(view)}.")
+    found = _searched(paths, chosen)
     findings = found.findings
-    assembled = assemble([selected_scans(record, chosen) for record in found.records(paths)], chosen, findings)
-    ids = list(dict.fromkeys(subject for subjects in assembled.hemispheres.values() for subject in subjects.ids))
-    if chosen.phenotype_paths and tuple(ids[:1]) == numbered("row", 1):
+    choice = choose(found.records(), chosen, findings)
+    scans = scans_in(choice.records, chosen, findings)
+    if chosen.phenotype_paths and re.fullmatch(r"(.* )?row \d+", scans.each[0].id):
         raise DataError(
             "The data has no subject ids, so phenotypes cannot be joined. Add a 'subjects' array or an id column."
         )
-    phenotypes, has_match = merged(assembled.details.reindex(ids), assembled.scans, found.phenotypes, findings)
-    if chosen.phenotype_paths and not has_match:
-        raise DataError(
-            f"No id in {listing(chosen.phenotype_paths)} matches a subject's, such as '{printable(ids[0])}'. Check "
-            "--id-column, or say with --layout which part of the files' names is the id."
-        )
-    kept = selected_subjects(phenotypes, chosen, findings)
+    scans = joined(scans, found.phenotypes, chosen, findings)
+    hemispheres, phenotypes = assemble(choice, scans, selected(scans, chosen, findings), chosen, findings)
     findings.notes = list(dict.fromkeys(findings.notes)) + findings.unread_lines()
-    return Dataset(
-        {side: replace(only(subjects, kept), hemisphere=side) for side, subjects in assembled.hemispheres.items()},
-        phenotypes,
-        findings,
-        chosen.codebook,
-    )
+    hemispheres = {side: replace(subjects, hemisphere=side) for side, subjects in hemispheres.items()}
+    return Dataset(hemispheres, phenotypes, findings, chosen.codebook)
+
+
+def _searched(paths: Sequence[str | Path], options: ReadOptions) -> "_Search":
+    """The first of these that finds data, so that subcortical volumes beside the cortex's are phenotypes."""
+    view = view_named(options.views[0]) if len(options.views) == 1 else ""
+    searches = [_Search(options), _Search(options, view, takes_scan_files=True), _Search(options, is_subcortical=True)]
+    for search in searches[-1:] if options.atlas == ASEG else searches:
+        if search.of(paths).has_data:
+            return search
+    raise searches[-1 if options.atlas == ASEG else 1].nothing_found(paths)
 
 
 @dataclass
@@ -68,17 +75,20 @@ class _Search:
     """Opens the files, and sorts them by what they turn out to hold."""
 
     options: ReadOptions
-    assumed_view: str = ""
+    assumed_view: str = ""  # for names that do not say what was measured
+    takes_scan_files: bool = False
+    is_subcortical: bool = False
     findings: Findings = field(default_factory=Findings)
     measures: list[tuple[Path, Record]] = field(default_factory=list)
     matrices: list[Matrices] = field(default_factory=list)
     subject_folders: list[Path] = field(default_factory=list)
     stats_files: list[Path] = field(default_factory=list)
-    phenotypes: list[Phenotypes] = field(default_factory=list)
+    phenotypes: list[Table] = field(default_factory=list)
+    sessions: dict[Path, Table] = field(default_factory=dict)
     has_id_column: bool = False
 
     def __post_init__(self) -> None:
-        self.column_names = ColumnNames(str(self.options.columns or ""))
+        self.column_names = ColumnNames(str(self.options.columns or ""), self.is_subcortical)
 
     @property
     def has_data(self) -> bool:
@@ -95,19 +105,19 @@ class _Search:
                     self._add_folder(path)
                 else:
                     self._add_file(path)
+            self._add_aseg()
             for path in self.options.phenotype_paths:
-                if not (sheets := read_sheets(path)):
-                    raise DataError(f"{path} holds no table. It needs a header, and a row for each subject.")
-                for sheet in sheets:
-                    self._add_phenotypes(sheet)
+                for table in sorted([*path.glob("participants.tsv"), *path.glob(f"sub-*/{_SESSIONS}")]) or [path]:
+                    self._add_phenotype_file(table)
+            self.phenotypes += [sessions_table(self.sessions)] if self.sessions else []
         except OSError as fault:
             raise DataError(f"Cannot read {fault.filename}: {fault.strerror}. Check the path.") from None
         return self
 
-    def records(self, paths: Sequence[object]) -> list[Record]:
+    def records(self) -> list[Record]:
         options, findings = self.options, self.findings
-        if not self.has_data:
-            raise self._nothing_found(paths)
+        if self.assumed_view and not any(is_scan_file(path) for path, _ in self.measures):
+            findings.notes.append(f"No name says what was measured, so it is taken as {printable(self.assumed_view)}.")
         if options.id_column and not self.has_id_column:
             raise DataError(f"No table has a column '{printable(options.id_column)}'. Check --id-column.")
         measures = self.measures
@@ -128,6 +138,15 @@ class _Search:
             )
         return records or network_records(self.matrices, options, findings)
 
+    def _add_aseg(self) -> None:
+        """Beside a subject's cortical stats, aseg.stats is read with them. Otherwise they make a table."""
+        stats = self.subject_folders, self.stats_files
+        if (self.is_subcortical or not freesurfer.has_cortex(*stats)) and (
+            sheet := freesurfer.aseg_sheet(*stats, self.options)
+        ):
+            self.subject_folders, self.stats_files = [], []
+            self._add_sheet(sheet, Path(sheet.name), "")
+
     def _add_folder(self, folder: Path) -> None:
         """The shallowest data in it is read, so that copies in a subfolder count nobody twice."""
         layout, findings = self.options.layout, self.findings
@@ -137,6 +156,9 @@ class _Search:
         given = {Path(path).resolve() for path in (*self.options.phenotype_paths, self.options.columns) if path}
         for depth, level in folders.files_by_depth(folder, subjects, findings).items():
             level = [path for path in level if not (given and path.resolve() in given)]
+            for path in (path for path in level if path.match(_SESSIONS)):
+                self._add_phenotype_file(path)
+            level = [path for path in level if path not in self.sessions]
             if not layout and (self._count() > before or (subjects and depth)):
                 for path in level:
                     findings.pass_over(path, "deeper in the folder than the data; give its folder too to have it read")
@@ -153,15 +175,21 @@ class _Search:
         if self.options.layout and not named_by_layout(path, self.options.layout):
             why_not_data = "does not fit --layout"
         try:
-            if way := formats.way_out(path):
+            is_array = formats.suffix_of(path) in formats.ARRAYS
+            if why_not_data and (is_array or is_scan_file(path) or freesurfer.is_stats_file(path)):
+                raise Unusable(why_not_data)
+            if is_scan_file(path):
+                if not self.takes_scan_files:
+                    raise Unusable("beside other data; give it alone to have it read")
+                name = (self.options.layout and named_by_layout(path, self.options.layout)) or Name()
+                self.measures += [
+                    (path, tables.as_named(r, name)) for r in read_scan_file(path, name, self.assumed_view)
+                ]
+            elif way := formats.way_out(path):
                 raise Unusable(way)
-            if formats.suffix_of(path) in formats.ARRAYS:
-                if why_not_data:
-                    raise Unusable(why_not_data)
+            elif is_array:
                 self.matrices += read_array_file(path, self.options, self.findings)
             elif freesurfer.is_stats_file(path):
-                if why_not_data:
-                    raise Unusable(why_not_data)
                 self.stats_files.append(path)
             elif sheets := read_sheets(path):
                 for sheet in sheets:
@@ -200,6 +228,16 @@ class _Search:
         is_named = bool(self.options.id_column and named_places(sheet.header, self.options.id_column))
         return is_named or is_header(sheet.header) or is_person_name(sheet.header[0]) or may_be_id_name(sheet.header[0])
 
+    def _add_phenotype_file(self, path: Path) -> None:
+        sheets = read_sheets(path)
+        if path.match(_SESSIONS):
+            self.sessions.update((path, read_phenotypes(sheet, self.options)) for sheet in sheets)
+            return
+        if not sheets:
+            raise DataError(f"{path} holds no table. It needs a header, and a row for each subject.")
+        for sheet in sheets:
+            self._add_phenotypes(sheet)
+
     def _add_phenotypes(self, sheet: Sheet) -> None:
         self.phenotypes.append(read_phenotypes(sheet, self.options))
         self._look_for_id_column(sheet)
@@ -207,7 +245,7 @@ class _Search:
     def _look_for_id_column(self, sheet: Sheet) -> None:
         self.has_id_column |= bool(self.options.id_column and named_places(sheet.header, self.options.id_column))
 
-    def _nothing_found(self, paths: Sequence[object]) -> DataError:
+    def nothing_found(self, paths: Sequence[object]) -> DataError:
         unread = sorted(self.findings.unread.items(), key=lambda item: item[0].startswith(("not a", "empty")))
         causes = [f"{listing(sources, 2)}: {reason}." for reason, sources in unread[:3]]
         for table in self.phenotypes[:2]:

@@ -1,6 +1,6 @@
 """What every reader yields, whatever the format."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -20,7 +20,7 @@ class Record:
 
     `values` is [rows, regions, views] for regional measures and [rows, regions, regions, views] for networks, with
     NaN for a gap. `visits` and `people` are given where the source states them apart from the ids, and `details`
-    holds its other columns.
+    holds its other columns. A source of one scan has them in `cells`, which is quicker.
     """
 
     source: str
@@ -34,6 +34,8 @@ class Record:
     visits: Sequence[str] = ()
     people: Sequence[str] = ()
     details: pd.DataFrame | None = None
+    cells: Mapping[str, str] | None = None
+    is_converted: bool = False
 
     @property
     def is_network(self) -> bool:

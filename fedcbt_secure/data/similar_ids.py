@@ -4,10 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from ..errors import DataError
 from ..text import listing
-from .ids import MOST_SCANS_A_PERSON, VISIT_WORD, is_surely_an_id, looks_like_an_id, person_key, split_visit
+from .ids import MOST_SCANS_A_PERSON, VISIT_WORD, is_surely_an_id, looks_like_an_id, split_visit
 from .options import ReadOptions
 from .records import Record
 
@@ -19,55 +20,44 @@ _MARKED = re.compile(rf"(?:{VISIT_WORD}|copy of)[-_. /](.+)|(.+)[-_. /](?:{VISIT
 
 def with_similar_ids_settled(records: Sequence[Record], options: ReadOptions) -> Sequence[Record]:
     is_stated = "{subject}" in (options.layout or "") or "+" in (options.id_column or "")
-    if options.similar_ids == "people" or (is_stated and not options.similar_ids):
-        return records
-    names = dict.fromkeys(name for record in records for name in record.people or record.ids)
-    families = _families([name for name in names if not re.search(r"row \d+$", name)])
-    if families and not options.similar_ids:
-        shown = "; ".join(listing(family, 3) for family in list(families.values())[:2])
-        shown += f"; and {len(families) - 2:,} more like these" * (len(families) > 2)
-        raise DataError(
-            f"Some ids are so alike that they may be one person's, who must count once: {shown}. Say which: "
-            "--similar-ids visits, with --repeated, if they are scans of one person; --similar-ids people if they "
-            "are different people."
-        )
-    stem_of = {name: stem for stem, family in families.items() for name in family}
-    return [_as_visits(record, stem_of) for record in records] if stem_of else records
+    if options.similar_ids == "visits":
+        return list(map(_as_visits, records))
+    if not (options.similar_ids or is_stated):
+        names = dict.fromkeys(name for record in records for name in record.people or record.ids)
+        if families := _families([name for name in names if not re.search(r"row \d+$", name)]):
+            raise DataError(
+                "Some ids are so alike that they may be one person's, who must count once: "
+                f"{listing((' and '.join(family[:3]) for family in families), 2)}. Say which: --similar-ids visits, "
+                "with --repeated, if they are scans of one person; --similar-ids people if they are different people."
+            )
+    return records
 
 
-def stem_key(name: str) -> str:
-    """The key of 'P101' for 'P101_1'."""
-    return person_key(min(_stems(split_visit(name)[0]), key=len))
+def stem_of(name: str) -> str:
+    """'p101' for 'P101_1'."""
+    return min(_stems(split_visit(name)[0]), key=len)
 
 
-def _as_visits(record: Record, stem_of: dict[str, str]) -> Record:
+def _as_visits(record: Record) -> Record:
     names = record.people or record.ids
-    stated = record.visits or [""] * len(names)
-    visits = [
-        "_".join(filter(None, [visit, name.casefold().replace(stem_of[name], "").strip("-_. /")]))
-        if name in stem_of
-        else visit
-        for name, visit in zip(names, stated, strict=True)
-    ]
-    return replace(record, people=[stem_of.get(name, name) for name in names], visits=visits)
+    endings = [split_visit(name)[0].replace(stem_of(name), "").strip("-_. /") for name in names]
+    visits = ["|".join(filter(None, both)) for both in zip_longest(record.visits, endings)]
+    return replace(record, people=list(map(stem_of, names)), visits=visits)
 
 
-def _families(names: Sequence[str]) -> dict[str, list[str]]:
+def _families(names: Sequence[str]) -> list[list[str]]:
     """The names that share a stem, and that would otherwise count as several people."""
-    by_stem = defaultdict(list)
+    by_stem: dict[str, dict[str, str]] = defaultdict(dict)
     for name in names:
-        for stem in dict.fromkeys(_stems(split_visit(name)[0])):
-            by_stem[stem].append(name)
-    sizes = {stem: len({split_visit(name)[0] for name in family}) for stem, family in by_stem.items() if family[1:]}
+        for stem in _stems(split_visit(name)[0]):
+            by_stem[stem][split_visit(name)[0]] = name
     # Nobody is scanned that often, so such a stem is a site's, and so are the others of its form.
-    sites = {_NUMBER.sub("0", stem) for stem, size in sizes.items() if size > MOST_SCANS_A_PERSON}
-    families: dict[str, list[str]] = {}
-    taken: set[str] = set()
-    for stem in sorted(sizes, key=len):
-        if sizes[stem] > 1 and _NUMBER.sub("0", stem) not in sites and taken.isdisjoint(by_stem[stem]):
-            families[stem] = by_stem[stem]
-            taken.update(by_stem[stem])
-    return families
+    sites = {_NUMBER.sub("0", stem) for stem, family in by_stem.items() if len(family) > MOST_SCANS_A_PERSON}
+    return [
+        list(family.values())
+        for stem, family in by_stem.items()
+        if len(family) > 1 and _NUMBER.sub("0", stem) not in sites
+    ]
 
 
 def _stems(name: str) -> Iterator[str]:

@@ -83,7 +83,7 @@ def test_similar_ids_are_asked_about(forms, people):
 def test_similar_ids_join_their_persons_phenotypes():
     table(["P101_1", "P101_2", "P102_1"])
     write("ages.csv", "id,age\nP102,40\nP101,30\n")
-    assert read(".", similar_ids="visits", repeated="last").column("age") == {"P101_1": "30", "P102_1": "40"}
+    assert read(".", similar_ids="visits", repeated="last").column("age") == {"P101_2": "30", "P102_1": "40"}
 
 
 @pytest.mark.parametrize(

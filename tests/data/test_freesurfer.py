@@ -24,14 +24,14 @@ def test_unfinished_subjects_are_named_and_left_out(tmp_path):
         path = tmp_path / name / "stats" / "lh.aparc.stats"
         path.write_text(path.read_text()[:keep])
     dataset = read(tmp_path)
-    assert (dataset.subjects.ids, dataset.subjects.views) == (("done",), ("thickness", "area"))
+    assert (dataset.subjects.ids, dataset.subjects.views) == (("done", "short"), ("thickness", "area"))
+    assert dataset.findings.missing_cells == {"short": 2} and np.isnan(dataset.subjects.values[1, :, -1]).all()
     assert dataset.subjects.values[0, 1].tolist() == list(range(100, 134)) and dataset.findings.freesurfer_versions == {
         "7.4.1"
     }
     assert sorted(name.split()[0] for names in dataset.findings.left_out.values() for name in names) == [
         "begun",
         "cut",
-        "short",
     ]
 
 

@@ -71,7 +71,8 @@ def test_tables_and_tensors_settle_repeats_alike(rule, expected):
     np.savez("t.npz", graphs=np.array([matrix(3), matrix(1)]), subjects=ids)
     table = read("t.csv", repeated=rule)
     assert table.subjects.edges().item() == weights(read("t.npz", repeated=rule).subjects)[0] == expected
-    assert list(table.column("age").values()) == ["31" if rule == "last" else "30"]
+    assert list(table.column("age").values()) == [{"first": "30", "last": "31", "mean": "30.5"}[rule]]
+    assert table.ids == read("t.npz", repeated=rule).ids == [{"first": ids[1], "last": ids[0], "mean": "sub-01"}[rule]]
 
 
 def test_views_come_from_one_session():
@@ -186,7 +187,10 @@ def test_a_missing_parcel_leaves_its_subject_out_by_name(gap):
     short = matrix(9, ("a", "b"))
     write("P102.csv", (short.reindex(index=list("abc"), columns=list("abc")) if gap == "blank" else short).to_csv())
     dataset = read(".")
-    assert (dataset.ids, dataset.findings.left_out) == (["P101", "P103"], {"a region is missing": ["P102 (c)"]})
+    assert (dataset.ids, dataset.findings.left_out) == (
+        ["P101", "P103"],
+        {"too much of a view is missing": ["P102 (c)"]},
+    )
     assert weights(read(".", skip_regions="c").subjects) == [1, 9, 3]
 
 
@@ -196,7 +200,7 @@ def test_rows_without_ids_stay_numbered_from_one():
     np.save("all.npy", graphs.T)
     dataset = read(".")
     assert (dataset.ids, weights(dataset.subjects)) == (["row 1", "row 2"], [1, 3])
-    assert dataset.findings.left_out == {"a region is missing": ["row 2 (region 1)"]}
+    assert dataset.findings.left_out == {"too much of a view is missing": ["row 2 (region 1)"]}
 
 
 @pytest.mark.parametrize("rule", [None, "mean", "sum", "lower"])

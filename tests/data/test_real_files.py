@@ -35,8 +35,8 @@ def rows_of(path):
     ("folder", "shapes"),
     [
         ("abide/dkt_6measures", {"lh": (915, 6, 31), "rh": (915, 6, 31)}),
-        ("abide/fs6_desikan", {"lh": (1031, 3, 34), "rh": (1030, 3, 34)}),
-        ("abide/fs6_destrieux", {"lh": (1024, 3, 74), "rh": (1027, 3, 74)}),
+        ("abide/fs6_desikan", {"lh": (1035, 3, 34), "rh": (1035, 3, 34)}),
+        ("abide/fs6_destrieux", {"lh": (1035, 3, 74), "rh": (1035, 3, 74)}),
         ("formats/enigma_toolbox", {"lh": (20, 2, 34), "rh": (20, 2, 34)}),
         ("formats/aparcstats2table_tab", {"rh": (1, 1, 34)}),
     ],
@@ -53,9 +53,10 @@ def test_tables(folder, shapes):
                 f"{p}_{subjects.regions[r]}_{m}" for p in (side, side[0].upper()) for m in SPELLINGS[subjects.views[v]]
             }
             (column,) = names & cells[subjects.ids[0]].keys()
-            np.testing.assert_allclose(
-                subjects.values[:, v, r], [float(cells[each][column]) for each in subjects.ids], rtol=1e-12
-            )
+            expected = np.array([float(cells[each][column]) for each in subjects.ids])
+            if subjects.views[v] in ("thickness", "area", "volume"):
+                expected[expected == 0] = np.nan
+            np.testing.assert_allclose(subjects.values[:, v, r], expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize("path", sorted(SHARED.glob("formats/*/stats/*.stats")), ids=lambda path: path.name)
@@ -75,7 +76,7 @@ def test_stats_files(path):
     assert [version[:3].replace(".", "") for version in dataset.findings.freesurfer_versions] == [path.parts[-3][2:4]]
 
 
-@pytest.mark.parametrize(("data", "count"), [(DKT, 915), (SHARED / "abide" / "fs6_desikan", 1031)])
+@pytest.mark.parametrize(("data", "count"), [(DKT, 915), (SHARED / "abide" / "fs6_desikan", 1035)])
 def test_abide_phenotypes(data, count):
     dataset = read(data, phenotypes=PHENOTYPES, hemisphere="lh")
     by_number = {int(row["SUB_ID"]): row["DX_GROUP"] for row in rows_of(PHENOTYPES).values()}

@@ -131,13 +131,13 @@ def test_an_unknown_atlas_is_ordered_naturally(tmp_path):
     )
 
 
-def test_missing_regions_leave_a_subject_out_but_zero_curvature_is_a_value(tmp_path):
+def test_a_view_without_an_edge_leaves_its_subject_out_but_zero_curvature_is_a_value(tmp_path):
     rows = ["a,0,2,1,1", "b,NA,2,1,1", "c,,2,1,1", "d,-999,2,1,1", "e,#DIV/0!,2,1,1", "f,3,2,0,1"]
     dataset = read_text(
         tmp_path, "\n".join(["id,lh_cuneus_thickness,lh_insula_thickness,lh_cuneus_curvind,lh_insula_curvind", *rows])
     )
     assert dataset.subjects.ids == ("f",) and dataset.subjects.values[0, 1, 0] == 0
-    assert dataset.findings.left_out == {"lh: a region is missing or zero": [f"{name} (cuneus)" for name in "abcde"]}
+    assert dataset.findings.left_out == {"lh: too much of a view is missing": [f"{name} (cuneus)" for name in "abcde"]}
 
 
 def test_gross_outliers_are_flagged_and_kept(tmp_path):
@@ -161,7 +161,7 @@ def test_repeated_people_are_refused_until_a_rule_is_chosen(tmp_path, rule, expe
         (CSV.replace(f"{VALUES[0, 0, 0]}", "about 2", 1), "'about 2' in row 1"),
         (CSV + f"extra{',1' * 70}\n", "more values than the header"),
         (TABLE.to_string(index=False) + f"\nshort{' 1' * 67}\n", "fewer values"),
-        (TABLE.assign(lh_cuneus_area=0).to_csv(index=False), "--skip-region"),
+        (TABLE.assign(**dict.fromkeys(AREA.columns[1:], 0)).to_csv(index=False), "area is missing or zero.*--views"),
         (TABLE.assign(L_cuneus_surfavg=5).to_csv(index=False), "two different columns"),
         (TABLE.assign(subject="").to_csv(index=False), "no subject id"),
         ("id," + ",".join(f"lh_p{n}_area" for n in range(1025)) + "\na" + ",1" * 1025, "1,025 regions"),

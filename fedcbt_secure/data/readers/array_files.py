@@ -11,7 +11,7 @@ import numpy as np
 from ...errors import DataError
 from ...text import listing, printable
 from ..atlases import known_region, sides_of
-from ..columns import is_id_name, is_person_name
+from ..id_columns import is_id_name, is_person_name
 from ..ids import looks_like_an_id
 from ..names import name_key, words
 from ..options import Findings, ReadOptions
@@ -52,6 +52,7 @@ def read_array_file(path: Path, options: ReadOptions, findings: Findings) -> lis
             views=_views(near, values.shape, path),
             atlas=atlas or stated.get("atlas", ""),
             hemisphere=stated.get("hemisphere", ""),
+            is_converted="format" in variables,
         )
         matrices = arranged(raw, options.axes)
         found.append(replace(matrices, regions=_regions(near, matrices)))

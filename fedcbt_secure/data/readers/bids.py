@@ -35,7 +35,7 @@ def is_time_series(stem: str) -> bool:
 
 def matrix_named(stem: str) -> str:
     """Equal for a matrix's .tsv and its .pconn.nii, both of which XCP-D writes; empty for other files."""
-    found = re.fullmatch(r"(.*)_(relmat|conmat|boldmap)", re.sub(r"_den-[^_]+", "", stem))
+    found = re.fullmatch(r"(.*)_(relmat|conmat|boldmap|timeseries)", re.sub(r"_den-[^_]+", "", stem))
     return found[1] if found else ""
 
 

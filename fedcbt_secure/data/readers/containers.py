@@ -64,7 +64,7 @@ def _npz(path: Path) -> dict[str, object]:
                     content[name] = np.lib.format.read_array(file, allow_pickle=False)
                     if file.read(1):  # the checksum is compared only at the end
                         raise ValueError
-    if isinstance(version := content.pop("format", None), np.ndarray):
+    if isinstance(version := content.get("format"), np.ndarray):
         check_format(path, version.tolist(), FORMAT)
         if "graphs" not in content:
             raise ValueError
@@ -100,6 +100,8 @@ def _image(path: Path) -> dict[str, object]:
     if path.suffix.lower() == ".gii":
         return {"graphs": np.squeeze(np.array([array.data for array in image.darrays]))}
     _check_size(path, "graphs", image.shape, 8)
+    if suffix_of(path) == ".ptseries.nii":
+        return {"graphs": np.array(image.dataobj), "regions": image.header.get_axis(1).name}
     rows, columns = (list(map(str, image.header.get_axis(axis).name)) for axis in (0, 1))
     return {"graphs": np.array(image.dataobj), "names": rows, "names2": columns}
 

@@ -9,6 +9,7 @@ from ..options import Findings, ReadOptions
 from ..regions import chosen_atlas, is_atlas
 from . import bids, formats
 from .file_names import named_by_layout
+from .scan_files import is_scan_file
 
 _DEEPEST = 8
 # The files by which a folder shows that this tool wrote it.
@@ -63,7 +64,7 @@ def worth_opening(paths: Sequence[Path], options: ReadOptions, findings: Finding
     reasons = {
         path: formats.way_out(path) or "not a format that is read"
         for path in paths
-        if formats.suffix_of(path) not in formats.READ
+        if formats.suffix_of(path) not in formats.READ and not is_scan_file(path)
     }
     stems = {path: path.name[: -len(formats.suffix_of(path))] for path in paths if path not in reasons}
     if options.layout:

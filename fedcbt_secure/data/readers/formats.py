@@ -9,8 +9,8 @@ from ...errors import DataError, FedCBTError
 TEXT = (".csv", ".tsv", ".txt", ".table", ".tab", ".dat", ".1d", ".stats")
 GZIPPED_TEXT = tuple(f"{suffix}.gz" for suffix in TEXT)
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-ARRAYS = (".npy", ".npz", ".mat", ".pconn.nii", ".shape.gii", ".func.gii", ".gii")
-READ = (*GZIPPED_TEXT, *TEXT, *WORKBOOKS, *ARRAYS)
+ARRAYS = (".npy", ".npz", ".mat", ".pconn.nii", ".ptseries.nii", ".shape.gii", ".func.gii", ".gii")
+READ = (*GZIPPED_TEXT, *TEXT, *WORKBOOKS, *ARRAYS, ".pscalar.nii")
 
 _UNREAD = {
     "sav zsav por": "an SPSS file; save it as .csv or .xlsx in SPSS",
@@ -24,7 +24,7 @@ _UNREAD = {
     "netcc grid": "one of AFNI's stacks of matrices; save each matrix in it as a text file",
     "numbers": "an Apple Numbers file; export it as .xlsx",
     "zip tar tar.gz tgz 7z rar bz2 xz": "an archive; unpack it",
-    "pscalar.nii ptseries.nii": "a CIFTI file that is not a .pconn.nii; use wb_command -cifti-convert -to-text",
+    "xml": "XML, of which only CAT12's catROIs_*.xml is read; CAT12's ROI tools export the rest as .csv",
     "nii nii.gz mgz mgh": "an image or a dense CIFTI file; parcellate it into regional values or a matrix",
     "gz": "gzipped, which only text may be; unpack it",
 }

@@ -16,7 +16,8 @@ from ..ids import split_visit
 from ..names import MEASURES, is_region, name_key
 from ..options import Findings, ReadOptions
 from ..records import Record
-from .file_names import named_by_layout
+from .file_names import Name, named_by_layout
+from .sheets import Sheet
 
 _STATS_NAME = re.compile(r"(?:^|[._-])([lr]h)\.(.+)\.stats$")
 _NOT_A_PARCELLATION = re.compile(r"curv|w-g\.pct|.*\.pial|BA([._].*)?|.*exvivo.*")
@@ -46,19 +47,54 @@ def subject_folders(folder: Path) -> list[Path]:
 
 
 def _has_stats(folder: Path) -> bool:
-    return any(folder.glob("stats/[lr]h.*.stats"))
+    return any(folder.glob("stats/[lr]h.*.stats")) or (folder / "stats" / "aseg.stats").is_file()
+
+
+def has_cortex(folders: Sequence[Path], loose: Sequence[Path]) -> bool:
+    return any(_STATS_NAME.search(path.name) for path in loose) or any(any(f.glob("stats/[lr]h.*")) for f in folders)
+
+
+def aseg_sheet(folders: Sequence[Path], loose: Sequence[Path], options: ReadOptions) -> Sheet | None:
+    """The subjects' aseg.stats as one table, like that of asegstats2table."""
+    paths = [folder / "stats" / "aseg.stats" for folder in _scans(folders, Findings())]
+    rows = {}
+    for path in filter(Path.is_file, [*paths, *(path for path in loose if path.name.endswith("aseg.stats"))]):
+        name = (options.layout and named_by_layout(path, options.layout)) or Name()
+        subject = name._replace(subject=name.subject or _subject(path, read_text(path, DataError))).id
+        rows[path] = {"subject": subject} | ({"visit": name.visit} if name.visit else {}) | _aseg(path)
+    header = list(dict.fromkeys(name for row in rows.values() for name in row))
+    lines = ["\t".join(row.get(name, "") for name in header) for row in rows.values()]
+    return Sheet("aseg.stats", "\t", header, lines) if rows else None
+
+
+def _aseg(path: Path) -> dict[str, str]:
+    """Each structure's volume, and the measures of the whole brain."""
+    text = read_text(path, DataError) if path.is_file() else ""
+    measures = re.findall(r"^# Measure [^,]*, *([^,]+),.*, *([\d.]+), *\S+ *$", text, re.MULTILINE)
+    structures = re.findall(r"^ *\d+ +\d+ +\d+ +([\d.]+) +(\S+) ", text, re.MULTILINE)
+    return {name: volume for volume, name in structures} | dict(measures)
+
+
+def _subject(path: Path, text: str) -> str:
+    """The folder names the subject, as it does for aparcstats2table; a loose file's header does otherwise."""
+    folder = path.absolute().parent
+    named = re.search(r"^# *subjectname +(.*\S)", text, re.MULTILINE)
+    return folder.parent.name if folder.name == "stats" else named[1] if named else folder.name
+
+
+def _scans(folders: Sequence[Path], findings: Findings) -> list[Path]:
+    bases = set(_bases(folders).values())
+    averages = {each for each in folders if each.name in bases or _TEMPLATE_SUBJECTS.fullmatch(each.name)}
+    for average in sorted(averages):
+        findings.pass_over(average, "a template or the base of a longitudinal series, not a scan")
+    return [each for each in folders if each not in averages]
 
 
 def read_freesurfer(
     folders: Sequence[Path], loose: Sequence[Path], options: ReadOptions, findings: Findings
 ) -> list[Record]:
     """The chosen atlas from subjects' folders and from loose stats files."""
-    base_of = _bases(folders)
-    bases = set(base_of.values())
-    averages = {each for each in folders if each.name in bases or _TEMPLATE_SUBJECTS.fullmatch(each.name)}
-    for average in sorted(averages):
-        findings.pass_over(average, "a template or the base of a longitudinal series, not a scan")
-    folders = [each for each in folders if each not in averages]
+    base_of, folders = _bases(folders), _scans(folders, findings)
     files = {folder: sorted(folder.glob("stats/*.stats")) for folder in folders} | {path: [path] for path in loose}
     annotations = {
         path: found[2] for paths in files.values() for path in paths if (found := _STATS_NAME.search(path.name))
@@ -66,7 +102,7 @@ def read_freesurfer(
     atlases = {path: atlas_named(name) for path, name in annotations.items() if not _NOT_A_PARCELLATION.fullmatch(name)}
     atlas = _choose_atlas(sorted(set(atlases.values())), options, findings)
     for path in loose:
-        if atlases.get(path) != atlas:
+        if atlases.get(path) != atlas and not path.name.endswith("aseg.stats"):
             findings.pass_over(path, f"not cortical stats of the {atlas} atlas")
     records = []
     for source, paths in files.items():
@@ -77,7 +113,9 @@ def read_freesurfer(
         for path in chosen:
             folder = path.absolute().parent.parent if path.absolute().parent.name == "stats" else None
             try:
-                record = _read_stats(path, folder, findings)
+                record = _read_stats(path, findings)
+                if path == chosen[0]:
+                    record = replace(record, cells=_aseg(path.with_name(re.sub(r"[lr]h\..*", "aseg.stats", path.name))))
                 overlays = [_read_overlay(folder, record, annotations[path], name) for name in options.overlays]
             except DataError as fault:
                 findings.leave_out(folder.name if folder else path.name, f"unfinished: {fault}")
@@ -118,12 +156,11 @@ def _choose_atlas(found: list[str], options: ReadOptions, findings: Findings) ->
     return found[0]
 
 
-def _read_stats(path: Path, folder: Path | None, findings: Findings) -> Record:
-    """The folder names the subject, as it does for aparcstats2table; a loose file's header does otherwise."""
+def _read_stats(path: Path, findings: Findings) -> Record:
     text = read_text(path, DataError)
     header = dict(
         re.findall(
-            r"^# *(subjectname|hemi|AnnotationFile|ColHeaders|mrisurf.c-cvs_version) +(.*\S)",
+            r"^# *(hemi|AnnotationFile|ColHeaders|mrisurf.c-cvs_version) +(.*\S)",
             text,
             re.MULTILINE,
         )
@@ -131,7 +168,7 @@ def _read_stats(path: Path, folder: Path | None, findings: Findings) -> Record:
     rows = [cells for line in text.split("\n") if (cells := line.split()) and not line.startswith("#")]
     measures = header.get("ColHeaders", "").split()[1:]
     try:
-        rows = [row for row in rows if _is_region(row[0])]
+        rows = [row for row in rows if is_region(row[0])]
         values = np.array([row[1:] for row in rows], np.float64).reshape(1, len(rows), len(measures))
     except ValueError:
         values = np.empty((1, 0))
@@ -145,16 +182,13 @@ def _read_stats(path: Path, folder: Path | None, findings: Findings) -> Record:
     regions, proven = _regions(tuple(row[0] for row in rows))
     return Record(
         source=str(path),
-        ids=[folder.name if folder else header.get("subjectname", path.absolute().parent.name)],
+        ids=[_subject(path, text)],
         regions=regions,
         views=tuple(map(name_key, measures)),
         values=values,
         hemisphere=str(header.get("hemi", side)),
         atlas=atlas_named(annotation) or proven,
     )
-
-
-_is_region = lru_cache(maxsize=4096)(is_region)
 
 
 @lru_cache(maxsize=64)

@@ -30,6 +30,7 @@ class Matrices:
     ids: Sequence[str] = ()
     atlas: str = ""
     hemisphere: str = ""
+    is_converted: bool = False
 
 
 def region_axes(values: np.ndarray) -> tuple[int, int] | None:

@@ -234,6 +234,7 @@ def _record(each: Matrices, name: Name, ids: Sequence[str], options: ReadOptions
         values=each.values,
         hemisphere=each.hemisphere or name.hemisphere,
         atlas=each.atlas if each.atlas == "custom" else atlas,
+        is_converted=each.is_converted,
     )
 
 

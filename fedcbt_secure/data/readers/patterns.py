@@ -8,12 +8,14 @@ from ...errors import SettingsError
 from ...text import printable, suggestion
 from ..names import HEMISPHERES
 
-_SIDES = f"(?i:{'|'.join(sorted(HEMISPHERES, key=len, reverse=True))})"
+ANY_SIDE = "left|right|lh|rh|l|r"
 
 
-def fields_in(text: str, pattern: str, fields: Sequence[str], option: str) -> dict[str, str] | None:
+def fields_in(
+    text: str, pattern: str, fields: Sequence[str], option: str, sides: str = ANY_SIDE
+) -> dict[str, str] | None:
     """What each field stands for, if the end of `text` from a slash on fits. `*` stands for anything but a slash."""
-    for expression, order in _compiled(pattern, tuple(fields), option):
+    for expression, order in _compiled(pattern, tuple(fields), option, sides):
         if found := expression.search(text):
             values: dict[str, list[str]] = {}
             for field, value in zip(order, found.groups(), strict=True):
@@ -23,7 +25,9 @@ def fields_in(text: str, pattern: str, fields: Sequence[str], option: str) -> di
 
 
 @lru_cache(maxsize=8)
-def _compiled(pattern: str, fields: tuple[str, ...], option: str) -> list[tuple[re.Pattern[str], list[str]]]:
+def _compiled(
+    pattern: str, fields: tuple[str, ...], option: str, sides: str
+) -> list[tuple[re.Pattern[str], list[str]]]:
     """Where a name could be cut in two places, the id ends in a digit if it can. A number is never cut."""
     pieces = re.split(r"(\{[^{}]*\}|\*+)", pattern.replace("\\", "/").removeprefix("./").lstrip("/"))
     if len(pieces) > 25:
@@ -46,8 +50,9 @@ def _compiled(pattern: str, fields: tuple[str, ...], option: str) -> list[tuple[
                 order.append(field)
                 is_glued_to_id = pieces[place - 2 : place] == ["{subject}", ""] and field != "hemisphere"
                 start = r"(?<=\d)(?!\d)" if is_glued_to_id else r"(?!(?<=\d)\d)" * (field == "subject")
-                parts.append(f"{start}({ {'subject': subject, 'hemisphere': _SIDES}.get(field, '[^/]+') })")
+                content = {"subject": subject, "hemisphere": f"(?i:{sides})"}.get(field, "[^/]+")
+                parts.append(f"{start}({content})")
         expressions.append((re.compile(f"(?:^|/){''.join(parts)}$"), order))
     # A first scan often has no word for its visit, and must not be lost for that.
     shorter = re.sub(r"\{subject\}[-_. ]*\{visit\}", "{subject}", pattern)
-    return expressions + (_compiled(shorter, fields, option) if shorter != pattern else [])
+    return expressions + (_compiled(shorter, fields, option, sides) if shorter != pattern else [])

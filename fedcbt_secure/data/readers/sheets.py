@@ -15,7 +15,8 @@ import pandas as pd
 
 from ...errors import DataError
 from ..cells import MISSING, clean
-from ..columns import corner_hint, is_id_name, parse_column
+from ..columns import corner_hint, parse_column
+from ..id_columns import is_id_name
 from . import formats
 
 # What is meant as a number, whether or not it can be read as one.

@@ -8,29 +8,40 @@ from pathlib import Path
 
 from ...errors import DataError, SettingsError
 from ...text import listing, printable
-from ..atlases import ATLASES, known_region, split_hemisphere
+from ..atlases import ATLASES, SUBCORTICAL, known_region, split_hemisphere, standard_name
 from ..cells import clean
 from ..columns import Accepts, Column, Hint, parse_column
-from ..names import HEMISPHERES, view_named
+from ..names import HEMISPHERES, is_quality, is_region, view_named
 from ..subjects import MAX_REGIONS
-from .patterns import fields_in
+from .patterns import ANY_SIDE, fields_in
 from .sheets import read_sheets
 
 _FIELDS = ("hemisphere", "region", "view")
+_SIDES = ("left|right", "lh|rh", "l|r")
 _FEWEST_LIKELY = 3
 _MAPPING = "a table with the columns column, hemisphere, region and view"
 
 
 @dataclass(frozen=True)
 class ColumnNames:
-    """`given` is --columns: a pattern, or the path of a mapping table."""
+    """`given` is --columns: a pattern, or the path of a mapping table. `subcortical` takes only those structures."""
 
     given: str = ""
+    subcortical: bool = False
 
     def among(self, names: Sequence[str], hint: Hint, source: str, accepts: Accepts = "likely") -> dict[int, Column]:
         """The names that are regional measures, by position; none unless there are two regions."""
         if self.given:
-            return {place: column for place, name in enumerate(names) if (column := self._as_given(name, hint))}
+            # A side that is glued to a name is spelt one way throughout: Lhippo is not lh and ippo.
+            readings = [
+                self._as_given(names, hint, sides)
+                for sides in (_SIDES if "{hemisphere}{" in self.given else [ANY_SIDE])
+            ]
+            return max(readings, key=lambda columns: (len(columns) - len(_regions(columns)), len(columns)))
+        if self.subcortical:
+            found = {place: _structure(name, hint.measure or "volume") for place, name in enumerate(names)}
+            columns = {place: column for place, column in found.items() if column}
+            return columns if len(_regions(columns)) > 1 else {}
         columns = _parsed(names, hint, "sure", source)
         if accepts == "any" and not columns:
             columns = _parsed(names, hint, "any", source)
@@ -43,19 +54,28 @@ class ColumnNames:
             columns = _with_likely(columns, _parsed(names, hint, accepts, source))
         return columns if len(_regions(columns)) > 1 else {}
 
-    def _as_given(self, name: str, hint: Hint) -> Column | None:
-        if "{" in self.given:
-            fields = fields_in(name.replace("/", " "), self.given.replace("/", " "), _FIELDS, "--columns")
-        else:
-            fields = self._mapping.get(name.casefold())
-        if fields is None:
-            return None
-        if "region" not in fields:
+    def _as_given(self, names: Sequence[str], hint: Hint, sides: str) -> dict[int, Column]:
+        is_pattern, columns = "{" in self.given, {}
+        if is_pattern and "{region}" not in self.given:
             raise SettingsError("--columns needs the field {region}, as in 'ct_{hemisphere}_{region}'.")
-        side, region = split_hemisphere(fields["region"]) if not fields.get("hemisphere") else ("", fields["region"])
-        view = fields.get("view") or hint.measure
-        side = fields.get("hemisphere") or side or hint.hemisphere
-        return Column(side, known_region(region) or region, view_named(view)) if view else None
+        for place, name in enumerate(names):
+            if is_pattern:
+                fields = fields_in(name.replace("/", " "), self.given.replace("/", " "), _FIELDS, "--columns", sides)
+            else:
+                fields = self._mapping.get(name.casefold())
+            if not (fields and (view := view_named(fields.get("view") or hint.measure))):
+                continue
+            side, region = (
+                (fields["hemisphere"], fields["region"])
+                if fields.get("hemisphere")
+                else split_hemisphere(fields["region"])
+            )
+            side = side or hint.hemisphere
+            if structure := _structure(f"{side}_{region}", view):
+                columns[place] = structure
+            elif not is_pattern or (is_region(region) and not is_quality(name)):
+                columns[place] = Column(side, known_region(region) or region, view)
+        return columns
 
     @cached_property
     def _mapping(self) -> dict[str, dict[str, str]]:
@@ -77,6 +97,11 @@ class ColumnNames:
                     )
                 mapping[fields["column"].casefold()] = fields | {"hemisphere": HEMISPHERES.get(side, "")}
         return mapping
+
+
+def _structure(name: str, measure: str) -> Column | None:
+    standard = standard_name(name)
+    return Column(*split_hemisphere(standard), measure) if standard in SUBCORTICAL else None
 
 
 def _parsed(names: Sequence[str], hint: Hint, accepts: Accepts, source: str) -> dict[int, Column]:

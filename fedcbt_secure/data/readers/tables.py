@@ -46,18 +46,21 @@ def read_measures(
         )
     if not columns:
         return []
-    visit = name.visit or ("" if options.layout else without_marks(Path(sheet.name).name)[1].visit)
-    records = []
-    for record in (part for whole in read_wide(sheet, columns, atlas, options, findings) for part in _parts(whole)):
-        if assumed_view and not record.has_ids and len(record.ids) > 1:
-            return []  # more likely a matrix that lacks a row
-        if name.subject and not record.has_ids:
-            record = replace(record, ids=[name.subject] * len(record.ids), has_ids=True)
-        if name.site:
-            ids, people = ([f"{name.site}_{each}" for each in column] for column in (record.ids, record.people))
-            record = replace(record, ids=ids, people=people)
-        records.append(record if record.visits or not visit else replace(record, visits=[visit] * len(record.ids)))
-    return records
+    records = [part for whole in read_wide(sheet, columns, atlas, options, findings) for part in _parts(whole)]
+    if assumed_view and not records[0].has_ids and len(records[0].ids) > 1:
+        return []  # more likely a matrix that lacks a row
+    name = name._replace(visit=name.visit or ("" if options.layout else without_marks(Path(sheet.name).name)[1].visit))
+    return [as_named(record, name) for record in records]
+
+
+def as_named(record: Record, name: Name) -> Record:
+    """With the subject, the site and the visit that its file's name gives."""
+    if name.subject and not record.has_ids:
+        record = replace(record, ids=[name.subject] * len(record.ids), has_ids=True)
+    if name.site:
+        ids, people = ([f"{name.site}_{each}" for each in column] for column in (record.ids, record.people))
+        record = replace(record, ids=ids, people=people)
+    return record if record.visits or not name.visit else replace(record, visits=[name.visit] * len(record.ids))
 
 
 def _parts(record: Record) -> list[Record]:

@@ -11,9 +11,10 @@ import pandas as pd
 
 from ...errors import DataError
 from ...text import listing, printable
-from ..atlases import atlas_named
+from ..atlases import atlas_named, standard_name
 from ..cells import clean
-from ..columns import Column, Hint, corner_of, is_id_name, is_person_name, is_visit_name, may_be_id_name
+from ..columns import Column, Hint, corner_of
+from ..id_columns import is_id_name, is_person_name, is_visit_name, may_be_id_name
 from ..ids import looks_like_an_id
 from ..names import HEMISPHERES, MEASURES, has_digit, most, name_key
 from ..options import Findings, ReadOptions
@@ -69,7 +70,8 @@ def widened(sheet: Sheet, hint: Hint, names: ColumnNames, options: ReadOptions, 
         roles.setdefault("region", corner or 0)
     elif "region" not in roles and corner is not None:
         rows, columns = [row[corner] for row in sample], header[corner + 1 :]
-        if not names.among(columns, hint, sheet.name) and _rows_are_regions(rows, columns, sheet.name):
+        is_aseg = any(map(standard_name, [*rows, *columns]))
+        if not (is_aseg or names.among(columns, hint, sheet.name)) and _rows_are_regions(rows, columns, sheet.name):
             roles["region"] = corner
     if "region" not in roles:
         return None

@@ -12,7 +12,8 @@ import pandas as pd
 from ...errors import DataError
 from ...text import listing, printable
 from ..cells import clean
-from ..columns import corner_of, is_id_name, is_person_name, parse_column
+from ..columns import corner_of, parse_column
+from ..id_columns import is_id_name, is_person_name
 from ..names import name_key
 from ..options import ReadOptions
 from ..records import Unusable

@@ -1,36 +1,35 @@
 """Tables with a row for each scan: regional measures, phenotypes, or both."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from ...errors import DataError
 from ...text import listing, printable
-from ..atlases import atlas_of
+from ..atlases import ASEG, atlas_of
 from ..cells import clean
-from ..columns import Column, corner_of, is_id_name, is_person_name, is_visit_name, may_be_id_name
-from ..ids import MOST_SCANS_A_PERSON, can_be_ordered, looks_like_an_id, person_key
+from ..columns import Column, corner_of
+from ..id_columns import could_be_people, is_id_name, is_person_name, may_be_id_name, people_in, visits_in
+from ..ids import looks_like_an_id
+from ..join import Table
 from ..names import name_key
 from ..options import Findings, ReadOptions
-from ..phenotypes import Phenotypes
 from ..records import Record
-from ..subjects import MAX_SUBJECTS, numbered
+from ..subjects import MAX_SUBJECTS, check_limits, numbered
 from .numbers import GROUPED_MEASURES, decimal_mark, parse_numbers
 from .sheets import Sheet, is_summary
-
-_MOST_DIAGNOSES = 4
 
 
 def read_wide(
     sheet: Sheet, columns: Mapping[int, Column], atlas: str, options: ReadOptions, findings: Findings
 ) -> list[Record]:
     """A record for each hemisphere, and for each set of views that has regions of its own."""
-    if len(sheet.lines) > 2 * MAX_SUBJECTS:
-        raise DataError(
-            f"{sheet.name} has {len(sheet.lines):,} rows; the limit is {MAX_SUBJECTS:,} subjects. Use a part of it."
-        )
+    _check_size(sheet, columns, options)
+    atlas = atlas or atlas_of(column.region for column in columns.values())
     is_large = {place: column.measure in GROUPED_MEASURES for place, column in columns.items()}
     sample = ((row[place], is_large[place]) for row in sheet.rows(40) for place in columns if place < len(row))
     decimal = options.decimal or decimal_mark(sample, sheet.name)
@@ -52,16 +51,16 @@ def read_wide(
     findings.ignored_columns.update(dict.fromkeys(sheet.header[place] for place in others if place not in id_places))
     scans = ids.tolist() if id_places else list(numbered("row", len(frame)))
     is_chosen = bool(options.id_column and named_places(sheet.header, options.id_column))
-    people = [] if is_chosen or not id_places else _people(sheet.header, frame, others, id_places[0])
-    if len(set(map(person_key, people))) < len(people):
-        scans = people
+    details = _named(sheet, frame[others])
+    people = [] if is_chosen or not id_places else people_in(details, details.columns[others.index(id_places[0])])
+    visits = visits_in(details)
 
     def numbers(place: int) -> np.ndarray:
         cells, where = frame[place], f"{sheet.name}, column '{printable(sheet.header[place])}',"
         return cells.to_numpy() if cells.dtype.kind in "fiu" else parse_numbers(cells, decimal, is_large[place], where)
 
-    details, visits = _named(sheet, frame[others]), _visits(sheet.header, frame, others)
-    atlas = atlas or atlas_of(column.region for column in columns.values())
+    if atlas == ASEG:  # the structures may be outcomes too
+        details = details.join(_named(sheet, sheet.frame().loc[frame.index, list(columns)]))
     records = []
     for (hemisphere, regions), views in _groups(sheet, columns, numbers).items():
         values = np.empty((len(views), len(regions), len(frame))).T  # each column in one piece
@@ -84,6 +83,17 @@ def read_wide(
             )
         )
     return records
+
+
+def _check_size(sheet: Sheet, columns: Mapping[int, Column], options: ReadOptions) -> None:
+    """From the header, before any number is parsed. Rows may be several scans of one subject."""
+    if len(sheet.lines) > 2 * MAX_SUBJECTS:
+        raise DataError(
+            f"{sheet.name} has {len(sheet.lines):,} rows; the limit is {MAX_SUBJECTS:,} subjects. Use a part of it."
+        )
+    sizes = Counter((column.hemisphere, column.measure) for column in set(columns.values()))
+    if not (options.views or options.skip_regions):
+        check_limits(0, max(2, *sizes.values()), len({view for _, view in sizes} - {"numvert"}) or 1)
 
 
 def _groups(
@@ -114,14 +124,20 @@ def _has_numbers(cells: pd.DataFrame) -> pd.Series:
     return found
 
 
-def read_phenotypes(sheet: Sheet, options: ReadOptions) -> Phenotypes:
+def read_phenotypes(sheet: Sheet, options: ReadOptions) -> Table:
     frame = sheet.frame()
     cells = _named(sheet, frame)
     if options.id_column and (places := named_places(sheet.header, options.id_column)):
-        return Phenotypes(sheet.name, cells.assign(**{options.id_column: _ids(frame, places)}), [options.id_column])
+        return Table(sheet.name, cells.assign(**{options.id_column: _ids(frame, places)}), [options.id_column])
     named = [name for name in cells if is_id_name(name)]
     loosely = [name for name in cells if is_person_name(name) or may_be_id_name(name)]
-    return Phenotypes(sheet.name, cells, named or list(dict.fromkeys([cells.columns[0], *loosely])))
+    return Table(sheet.name, cells, named or list(dict.fromkeys([cells.columns[0], *loosely])))
+
+
+def sessions_table(tables: Mapping[Path, Table]) -> Table:
+    """BIDS keeps each person's visits in sub-01_sessions.tsv, whose name alone says whose they are."""
+    named = [table.cells.assign(participant_id=path.name.rpartition("_")[0]) for path, table in tables.items()]
+    return Table("sub-*_sessions.tsv", pd.concat(named, ignore_index=True), ["participant_id"])
 
 
 def _named(sheet: Sheet, frame: pd.DataFrame) -> pd.DataFrame:
@@ -166,47 +182,6 @@ def _id_places(header: Sequence[str], frame: pd.DataFrame, others: list[int], ch
         lambda place: all(looks_like_an_id(cell) and not cell.isdigit() for cell in frame[place].dropna()[:20]),
     ):
         for place in filter(is_like_ids, others):
-            if _could_be_people(frame[place].dropna()):
+            if could_be_people(frame[place].dropna()):
                 return [place]
-    return []
-
-
-def _could_be_people(cells: pd.Series) -> bool:
-    """Not a code for a group, such as a column 'patient' of 0 and 1."""
-    distinct = {cell.casefold() for cell in cells.unique()}
-    is_flag = distinct <= {"0", "1", "-1", "0.0", "1.0", "yes", "no", "y", "n", "true", "false"}
-    return not is_flag and len(distinct) * MOST_SCANS_A_PERSON >= len(cells)
-
-
-def _people(header: Sequence[str], frame: pd.DataFrame, others: list[int], id_place: int) -> list[str]:
-    """Whose each row is, where the ids are those of scans or files and another column names the person."""
-    if is_person_name(header[id_place]):
-        return []
-    candidates = [place for place in others if place != id_place and is_person_name(header[place])]
-    # qdec's tables for FreeSurfer's longitudinal stream name the person fsid-base.
-    candidates += [place for place in others if name_key(header[place]) == "fsidbase"]
-    if re.match("scan|file|image|session|(no|nr|num|number)$", name_key(header[id_place])):
-        loose = [place for place in others if place != id_place and may_be_id_name(header[place])]
-        candidates += [
-            place
-            for place in loose
-            if name_key(header[place]) == "id" or len(frame) > frame[place].nunique() > max(1, len(frame) / 4)
-        ]
-    for place in candidates:
-        people = frame[place].map(clean)
-        named = people[people != ""]
-        is_a_diagnosis = name_key(header[place]) == "patient" and named.nunique() <= _MOST_DIAGNOSES
-        is_a_diagnosis = is_a_diagnosis and not named.map(looks_like_an_id).all()
-        if 2 * len(named) > len(people) and _could_be_people(named) and not is_a_diagnosis:
-            return people.where(people != "", frame[id_place].map(clean)).tolist()
-    return []
-
-
-def _visits(header: Sequence[str], frame: pd.DataFrame, others: list[int]) -> list[str]:
-    """From the first column of visits or dates that can be put in order."""
-    for place in others:
-        if is_visit_name(header[place]):
-            visits = [clean(cell).casefold() for cell in frame[place].tolist()]
-            if all(map(can_be_ordered, set(visits))):
-                return visits
     return []
