@@ -3,6 +3,8 @@ import os
 # Before numpy is imported: the test workers already fill the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# No test may reach this machine's own proxy.
+os.environ.update(HTTPS_PROXY="", https_proxy="", NO_PROXY="", no_proxy="")
 
 import pytest
 from hypothesis import HealthCheck, settings

@@ -1,16 +1,23 @@
 """A server and its clients on loopback, for the tests of the transport."""
 
+import os
+import socket
 import threading
+import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import zmq
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from fedcbt_secure.study.keys import PrivateKey
 from fedcbt_secure.transport.client import Client
 from fedcbt_secure.transport.server import Server
 
-KEYS = {name: PrivateKey.generate(name) for name in ("server", "north", "south", "stranger")}
-PUBLIC = {name: key.card.transport_key for name, key in KEYS.items()}
+KEYS = {name: SimpleNamespace(transport=os.urandom(32)) for name in ("server", "north", "south", "stranger")}
+PUBLIC = {
+    name: X25519PrivateKey.from_private_bytes(key.transport).public_key().public_bytes_raw()
+    for name, key in KEYS.items()
+}
 LARGEST = 1000
 
 
@@ -42,7 +49,7 @@ def client(address, name="north", server="server", proxy=None):
 
 
 @contextmanager
-def raw_dealer(address, name, route):
+def raw_dealer(address, name, route, **options):
     with zmq.Context() as context, context.socket(zmq.DEALER) as dealer:
         dealer.curve_secretkey, dealer.curve_publickey, dealer.curve_serverkey = (
             KEYS[name].transport,
@@ -50,6 +57,8 @@ def raw_dealer(address, name, route):
             PUBLIC["server"],
         )
         dealer.routing_id, dealer.linger = route, 0
+        for option, value in options.items():
+            setattr(dealer, option, value)
         dealer.connect(f"tcp://{address}")
         yield dealer
 
@@ -62,3 +71,15 @@ def echoes(dialler, frame=b"hello"):
 def host_and_port(address):
     host, port = address.split(":")
     return host, int(port)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, seconds):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)

@@ -3,8 +3,8 @@ import time
 from contextlib import ExitStack
 
 import pytest
-from loopback import KEYS, LARGEST, PUBLIC, client, echoes, listening, raw_dealer
-from pilot import Relay, free_port, wait_for
+from loopback import KEYS, LARGEST, PUBLIC, client, echoes, free_port, listening, raw_dealer, wait_for
+from pilot import Relay
 
 from fedcbt_secure.errors import NetworkError, SettingsError
 from fedcbt_secure.transport.server import Server

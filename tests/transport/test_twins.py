@@ -13,8 +13,8 @@ from fedcbt_secure.transport.server import Server
 
 
 @contextmanager
-def freezing_line(address):
-    """An address that leads to the server, and a function that silences, but does not close, the calls so far."""
+def freezing_relay(address):
+    """An address that leads to the server, and a function that silences, but does not close, the connections so far."""
     frozen, sockets = set(), []
 
     def copy(source, sink):
@@ -65,9 +65,9 @@ def test_a_restarted_client_gets_in_at_once(monkeypatch):
                 assert echoes(restarted)
 
 
-def test_a_client_whose_line_froze_replaces_its_own_route_at_once(monkeypatch):
+def test_a_client_whose_connection_froze_replaces_its_own_route_at_once(monkeypatch):
     monkeypatch.setattr(routes, "_FROZEN_SECONDS", 1000)
-    with listening(on_twin=twin_of) as (address, _), freezing_line(address) as (line, freeze), client(line) as only:
+    with listening(on_twin=twin_of) as (address, _), freezing_relay(address) as (relay, freeze), client(relay) as only:
         only.connect(20)
         assert echoes(only)
         freeze()
@@ -77,11 +77,11 @@ def test_a_client_whose_line_froze_replaces_its_own_route_at_once(monkeypatch):
         assert echoes(only)
 
 
-def test_a_new_client_takes_over_from_a_frozen_line_and_the_old_one_is_then_the_twin():
+def test_a_new_client_takes_over_from_a_frozen_connection_and_the_old_one_is_then_the_twin():
     with (
         listening(on_twin=twin_of) as (address, _),
-        freezing_line(address) as (line, freeze),
-        client(line) as old,
+        freezing_relay(address) as (relay, freeze),
+        client(relay) as old,
         client(address) as new,
     ):
         old.connect(20)
