@@ -9,6 +9,7 @@ import pytest
 import zmq
 from loopback import KEYS, LARGEST, PUBLIC, client, echoes, listening, raw_dealer, wait_for
 
+from fedcbt_secure.transport.relay import LINGER_SECONDS
 from fedcbt_secure.transport.server import Server
 
 BUSY_SERVER = f"""
@@ -43,23 +44,23 @@ def running(code):
             it.kill()
 
 
-def frames_read_by(process):
-    time.sleep(1.5)  # a heartbeat falls due
+def frames_read_by(process, seconds):
+    time.sleep(seconds)  # the connection breaks, and a heartbeat falls due
     printed = process.communicate("read\n", timeout=60)[0]
     assert process.returncode == 0
     return int(printed)
 
 
-@pytest.mark.parametrize("frames", [100, 1100])
-def test_a_hospital_cannot_abort_a_busy_coordinator(frames):
+def test_a_hospital_cannot_abort_a_busy_coordinator():
+    frames = 2500
     with running(BUSY_SERVER) as server:
-        with raw_dealer(server.stdout.readline().strip(), "north", b"route", heartbeat_ivl=20, sndhwm=0) as dealer:
+        with raw_dealer(server.stdout.readline().strip(), "north", b"route", sndhwm=0) as dealer:
             dealer.send(b"hello")
             assert server.stdout.readline() == "north\n"
             for _ in range(frames):
                 dealer.send(b"x")
             time.sleep(0.3)
-        assert frames_read_by(server) == frames
+        assert frames_read_by(server, LINGER_SECONDS + 1.5) == frames
 
 
 def test_a_coordinator_cannot_abort_a_busy_hospital():
@@ -72,7 +73,7 @@ def test_a_coordinator_cannot_abort_a_busy_hospital():
             route, _ = router.recv_multipart()
             for _ in range(frames):
                 router.send_multipart([route, b"x"])
-        assert frames_read_by(hospital) > 100_000
+        assert frames_read_by(hospital, 1.5) > 100_000
 
 
 @pytest.mark.parametrize("flags", [0, zmq.SNDMORE], ids=["many messages", "one long message"])
