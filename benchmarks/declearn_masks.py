@@ -6,7 +6,6 @@ Both agree their keys once, take one round trip, and survive no dropout. Neither
 import secrets
 import time
 from itertools import combinations
-from statistics import median
 
 import harness
 
@@ -14,7 +13,8 @@ import numpy as np
 from declearn.model.sklearn import NumpyVector
 from declearn.secagg.masking import MaskingDecrypter, MaskingEncrypter
 
-from fedcbt_secure.lab.bench import Case, inputs_for, measure
+from fedcbt_secure.lab.bench import inputs_for
+from fedcbt_secure.secagg import LocalGroup
 
 # Our ring and range. declearn's own default, 64 bits, is slower.
 RING = {"bitsize": 32, "clipval": 1.0}
@@ -48,20 +48,24 @@ def declearn_sum(encrypters: list[MaskingEncrypter], vectors: np.ndarray) -> tup
     return cpu, error
 
 
+def our_sum(group: LocalGroup, vectors: np.ndarray) -> tuple[float, float]:
+    began = time.process_time()
+    total = group.sum(vectors, bound=1).total
+    return time.process_time() - began, float(np.abs(total - vectors.sum(axis=0, dtype=np.float64)).max())
+
+
 def compare(hospitals: int, values: int) -> None:
-    ours = measure(Case("pairwise", hospitals, values)).costs
-    encrypters, (vectors, _) = new_encrypters(hospitals), inputs_for(hospitals, values, 0)
-    seconds, errors = zip(*(declearn_sum(encrypters, vectors) for _ in range(5 if values < 10**6 else 1)), strict=True)
+    """The two take turns, so that a busy machine slows both."""
+    group, encrypters, (vectors, _) = LocalGroup(hospitals), new_encrypters(hospitals), inputs_for(hospitals, values, 0)
+    turns = [(our_sum(group, vectors), declearn_sum(encrypters, vectors)) for _ in range(9 if values < 10**6 else 1)]
+    (ours, our_error), (theirs, their_error) = np.median(turns, axis=0)
     name = f"pairwise, {hospitals} x {values:,}"
-    print(
-        f"{name}: cpu_seconds {ours.cpu_seconds:.3g} (declearn {median(seconds):.3g});",
-        f"max_error {ours.max_error:.3g} (declearn {max(errors):.3g})",
-    )
-    harness.target(f"{name}: declearn's CPU over ours", median(seconds) / ours.cpu_seconds, at_least=8)
+    print(f"{name}: CPU seconds {ours:.3g} (declearn {theirs:.3g}); error {our_error:.3g} (declearn {their_error:.3g})")
+    harness.target(f"{name}: declearn's CPU over ours", theirs / ours, at_least=8)
 
 
 if __name__ == "__main__":
-    for size in (3, 10, 20, 50):
+    for size in (3, 10, 20, 50, 100):
         compare(size, 8000)
     compare(10, 1_000_000)
     harness.finish()

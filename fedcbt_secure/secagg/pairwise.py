@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..errors import Dropout
-from .masks import derive_key, masked_bytes
+from .masks import pair_masked_bytes
 from .party import Party
 from .protocol import Collecting, Contributing, Opened, Protocol, Sum
 
@@ -33,12 +33,6 @@ class Pairwise(Plain):
     hides_inputs = True
 
     def contribute(self, task: Sum, party: Party, words: Callable[[], np.ndarray]) -> Contributing:
-        own_place = task.participants.index(party.name)
-        yield masked_bytes(
-            words(),
-            (
-                (derive_key(party.secret_with(peer), "pairwise/mask", task.context), own_place < place)
-                for place, peer in enumerate(task.participants)
-                if place != own_place
-            ),
-        )
+        place = task.participants.index(party.name)
+        pairs = party.streams_with(task.participants[:place] + task.participants[place + 1 :])
+        yield pair_masked_bytes(words(), task.context, pairs, earlier=place)

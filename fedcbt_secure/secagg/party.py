@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from ..arguments import checked
 from ..errors import ProtocolError
-from .masks import agree, derive_key, digest
+from .masks import PairStream, agree, derive_key, digest
 
 
 class Offer(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
@@ -51,7 +51,7 @@ class Party:
         self._offers = {name: self.offer}
         self._owners = {point_of(self.offer.key): name, self.offer.kem_key: name}
         self._capsules: dict[str, Capsule] = {}
-        self._secrets: dict[str, bytes] = {}
+        self._pairs: dict[str, tuple[bytes, PairStream]] = {}
         self._last_sum = 0
 
     def meet(self, offers: Iterable[Offer]) -> list[Capsule]:
@@ -72,9 +72,7 @@ class Party:
                 raise _bad_capsule()
             verify_capsule(capsule, peer, self.offer, self._study, self.identities)
             label = pair_label(self._study, self.identities, peer, self.offer)
-            self._secrets[peer.name] = self._pair_secret(
-                label, peer, self._kem_key.decapsulate(capsule.ciphertext), capsule.ciphertext
-            )
+            self._pair_with(label, peer, self._kem_key.decapsulate(capsule.ciphertext), capsule.ciphertext)
 
     def offer_of(self, name: str) -> Offer:
         if name not in self._offers:
@@ -83,9 +81,16 @@ class Party:
 
     def secret_with(self, peer: str) -> bytes:
         """32 bytes that only this pair knows, and that no other pair can be made to share."""
-        if peer not in self._secrets:
+        if peer not in self._pairs:
             raise _missing_key()
-        return self._secrets[peer]
+        return self._pairs[peer][0]
+
+    def streams_with(self, peers: Iterable[str]) -> list[PairStream]:
+        """The source of masks that this party shares with each of these peers."""
+        try:
+            return [self._pairs[peer][1] for peer in peers]
+        except KeyError:
+            raise _missing_key() from None
 
     def begin(self, number: int) -> None:
         """Use up a sum number. Numbers only rise, so no mask ever covers two vectors."""
@@ -98,11 +103,11 @@ class Party:
             raise ProtocolError("stale-key", "The request carries an old or false key for this hospital.")
         verify_offer(offer, self._study, self.identities)
         self._refuse_copies(offer)
-        self._secrets.pop(offer.name, None)
+        self._pairs.pop(offer.name, None)
         if self._places[offer.name] > self._places[self.name]:
             label = pair_label(self._study, self.identities, self.offer, offer)
             shared, ciphertext = encapsulate(offer.kem_key)
-            self._secrets[offer.name] = self._pair_secret(label, offer, shared, ciphertext)
+            self._pair_with(label, offer, shared, ciphertext)
             signature = self.sign(digest("capsule", label, ciphertext))
             self._capsules[offer.name] = Capsule(self.name, offer.name, ciphertext, signature)
         self._offers[offer.name] = offer
@@ -111,6 +116,10 @@ class Party:
         """This only names the fault. What makes a copy harmless, however disguised, is the pair's label."""
         if any(self._owners.setdefault(key, offer.name) != offer.name for key in (point_of(offer.key), offer.kem_key)):
             raise copied_key()
+
+    def _pair_with(self, label: bytes, peer: Offer, shared: bytes, ciphertext: bytes) -> None:
+        secret = self._pair_secret(label, peer, shared, ciphertext)
+        self._pairs[peer.name] = secret, PairStream(secret)
 
     def _pair_secret(self, label: bytes, peer: Offer, shared: bytes, ciphertext: bytes) -> bytes:
         return derive_key(shared + agree(self._fresh_key, peer.key), "pair", digest("capsule", label, ciphertext))

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from helpers import ROOT
 
 from fedcbt_secure.learning.seeded import seeded_uniform
-from fedcbt_secure.secagg import FixedPoint, Party, Sum, protocol_named
+from fedcbt_secure.secagg import FixedPoint, Party, Sum, masks, protocol_named
 from fedcbt_secure.secagg.dealing import Dealt
 from fedcbt_secure.secagg.local import drive
 from fedcbt_secure.secagg.tags import Layout, TagKey
@@ -43,9 +43,22 @@ def kdf(secret, label, context):
     return hmac.digest(hmac.digest(context, secret, "sha256"), b"fedcbt/1/" + label + b"\x01", "sha256")
 
 
+def ctr(key, nonce, size):
+    return Cipher(algorithms.AES(key), modes.CTR(nonce + struct.pack(">I", 2))).encryptor().update(bytes(size))
+
+
 def prg(key, layout):
-    cipher = Cipher(algorithms.AES(key), modes.CTR((2).to_bytes(16)))
-    return struct.unpack(layout, cipher.encryptor().update(bytes(struct.calcsize(layout))))
+    return struct.unpack(layout, ctr(key, bytes(12), struct.calcsize(layout)))
+
+
+def pair_mask(secret, context, layout):
+    size, chunks = struct.calcsize(layout), []
+    for number in range(math.ceil(size / 2**17)):
+        label = digest(b"pairwise/chunk", context, struct.pack(">I", number))
+        blocks = Cipher(algorithms.AES(kdf(secret, b"pairwise/nonce", b"")), modes.ECB()).encryptor().update(label)
+        nonce = bytes(blocks[place] ^ blocks[16 + place] for place in range(12))
+        chunks.append(ctr(kdf(secret, b"pairwise/mask", b""), nonce, 2**17))
+    return struct.unpack(layout, b"".join(chunks)[:size])
 
 
 def replay(protocol_name, given):
@@ -155,12 +168,23 @@ def test_the_pairwise_specification_alone_gives_the_vectors():
                 label = digest(b"pair", study, *described[first], *described[second])
                 capsule = digest(b"capsule", label, bytes.fromhex(given["hospitals"][first]["ciphertexts"][second]))
                 both = kem_secret(given, first, second) + fresh[name].exchange(fresh[peer].public_key())
-                masks = prg(kdf(kdf(both, b"pair", capsule), b"pairwise/mask", context), layout)
+                mask_words = pair_mask(kdf(both, b"pair", capsule), context, layout)
                 sign = 1 if place < names.index(peer) else -1
-                words = [word + sign * mask for word, mask in zip(words, masks, strict=True)]
+                words = [word + sign * mask for word, mask in zip(words, mask_words, strict=True)]
             assert (
                 struct.pack(layout, *(word % 2**bits for word in words)).hex() == expected["stages"][0]["answers"][name]
             )
+
+
+@pytest.mark.parametrize("has_vector_aes", [False, True])
+def test_long_masks_follow_the_specification_on_both_kinds_of_processor(has_vector_aes, monkeypatch):
+    monkeypatch.setattr(masks, "_HAS_VECTOR_AES", has_vector_aes)
+    secret, context, count = bytes(range(32)), bytes(range(32, 64)), 70_001
+    pair = masks.PairStream(secret)
+    for each in (context, context[:-1] + b"!", context):
+        sent = masks.pair_masked_bytes(np.zeros(count, "<u4"), each, [pair], earlier=0)
+        assert struct.unpack(f"<{count}I", sent) == pair_mask(secret, each, f"<{count}I")
+    assert masks.stream(secret, 2**15).tobytes() == b"".join(ctr(secret, c.to_bytes(12), 2**17) for c in range(2))
 
 
 def tagged_words(vector):
