@@ -18,11 +18,11 @@ from pilot import free_port
 from scipy import stats
 
 from fedcbt_secure import Settings, Sites, save
-from fedcbt_secure.audits.releases import epsilon_of_contrast, infer_from_releases
 from fedcbt_secure.data.subjects import pooled, to_edges
+from fedcbt_secure.lab.audits.releases import epsilon_of_contrast, infer_from_releases
+from fedcbt_secure.lab.runner import Runner
 from fedcbt_secure.learning.scaled import Scaled
 from fedcbt_secure.learning.scores import frobenius_distances
-from fedcbt_secure.simulation.runner import Runner
 
 ASD, REPEATS = "asd-control", 20
 PROTECTIONS = {"exact": None, "epsilon 4": 4, "epsilon 1": 1}

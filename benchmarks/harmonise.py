@@ -8,17 +8,17 @@ import harness
 import numpy as np
 import pandas as pd
 from consortia import abide, changed
+from fedcbt_secure.hospital.harmonising import Harmoniser, fits_in
+from fedcbt_secure.statistics.precise import from_two_words
 from scanners import harmonising, neurocombat, values_of
 
 from fedcbt_secure import Settings, Sites, evaluate
-from fedcbt_secure.analysis.evaluation import shared_divisors
-from fedcbt_secure.analysis.harmonised_folds import fold_of
 from fedcbt_secure.data.subjects import pooled
-from fedcbt_secure.hospital.harmonising import Harmoniser, fits_in
+from fedcbt_secure.lab.evaluation import shared_divisors
+from fedcbt_secure.lab.harmonised_folds import fold_of
+from fedcbt_secure.lab.local_study import LocalStudy
 from fedcbt_secure.learning.scaled import Scaled
 from fedcbt_secure.learning.scores import correlation, frobenius_distances
-from fedcbt_secure.simulation.local_study import LocalStudy
-from fedcbt_secure.statistics.precise import from_two_words
 
 FOLDS = 5
 

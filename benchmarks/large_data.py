@@ -15,7 +15,7 @@ from fedcbt_secure.data.arrays import write_graphs
 _ONE_HOSPITAL = """
 import sys
 from fedcbt_secure import Settings, Sites, read
-from fedcbt_secure.simulation.local_study import LocalStudy
+from fedcbt_secure.lab.local_study import LocalStudy
 sites = Sites.of([read(sys.argv[1], hemisphere="whole").subjects])
 LocalStudy(sites, Settings(recipe=sys.argv[2], rounds=int(sys.argv[3])), unprotected=True).run()
 """

@@ -8,7 +8,7 @@ import harness
 from helpers import Puppeteer
 
 from fedcbt_secure import Settings, Sites, simulate, synthetic_hospitals
-from fedcbt_secure.simulation.local_study import LocalStudy
+from fedcbt_secure.lab.local_study import LocalStudy
 
 
 def masks(hospitals: int) -> None:

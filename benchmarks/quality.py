@@ -13,13 +13,13 @@ from held_out import excess_of, excess_percent, split
 from networks import functional, tractography
 
 from fedcbt_secure import Settings, Sites, Subjects, read
-from fedcbt_secure.audits.transcript import Transcript
 from fedcbt_secure.data.subjects import pooled, to_edges
+from fedcbt_secure.lab.audits.transcript import Transcript
+from fedcbt_secure.lab.local_study import LocalStudy
 from fedcbt_secure.learning.median import geometric_median
 from fedcbt_secure.learning.scaled import Scaled, study_divisors
 from fedcbt_secure.learning.scores import correlation
 from fedcbt_secure.results.records import result_of
-from fedcbt_secure.simulation.local_study import LocalStudy
 
 SEEDS = range(5)
 CUTS = {

@@ -10,8 +10,8 @@ import harness
 import numpy as np
 
 from fedcbt_secure import Settings, Sites, synthetic_hospitals
+from fedcbt_secure.lab.local_study import LocalStudy
 from fedcbt_secure.secagg.tags import Layout, TagKey
-from fedcbt_secure.simulation.local_study import LocalStudy
 from fedcbt_secure.transport import messages
 
 _STUDY = """

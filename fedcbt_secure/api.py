@@ -1,19 +1,19 @@
 """A secure study on one machine."""
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from .arguments import checked
+from .core.settings import Settings
 from .files import claim_folder
-from .hospital.harmonising import require_harmonising, small_cell_notes
+from .lab.local_study import LocalStudy
+from .lab.sites import Hospitals, Sites
+from .nodes.observer import Observer
 from .results.records import StudyResult, result_of
-from .simulation.harmonising import save_each_hospital
-from .simulation.local_study import LocalStudy
-from .simulation.sites import Hospitals, Sites
-from .study.observer import Observer
-from .study.settings import Settings
+
+# 'age=5:90', several such, or a mapping such as {'age': (5, 90)}.
+Declarations = str | Sequence[str] | Mapping[str, Any]
 
 
 @checked(data=["hospitals"], keywords=Settings)
@@ -28,6 +28,7 @@ def simulate(
     device: str = "cpu",
     observer: Observer | None = None,
     contrast: str | Sequence[str] = (),
+    range: Declarations = (),
     save_harmonised: str | Path | None = None,
     **changes: Any,
 ) -> StudyResult:
@@ -37,11 +38,11 @@ def simulate(
     `contrasts`, and `covariates` are by default all that the subjects carry. With `out`, the result and its report
     are also saved there. With `harmonise`, `save_harmonised` is a folder for each hospital's harmonised subjects.
     """
-    settings = Settings.given(settings, changes | ({"contrasts": contrast} if contrast else {}))
-    require_harmonising(settings, save_harmonised)
-    sites = Sites.of(hospitals)
-    if not settings.covariates and "covariates" not in changes:
-        settings = settings.changed(covariates=sites.covariates)
+    singulars = {name: value for name, value in {"contrast": contrast, "range": range}.items() if value}
+    settings, sites = Settings.given(settings, changes | singulars), Sites.of(hospitals)
+    for name in ("covariates", "outcomes"):
+        if not getattr(settings, name) and name not in changes:
+            settings = settings.changed(**{name: getattr(sites, name)})
     local = LocalStudy(sites, settings, cohorts=cohorts, least_subjects=least_subjects, device=device)
     for folder in (out, save_harmonised):
         if folder is not None:
@@ -50,11 +51,6 @@ def simulate(
         observer.planned(local.study)
     outcome = local.run(observer)
     result = result_of(local.study, outcome)
-    holdings = [hospital.held for hospital in local.hospitals.values()]
-    for note in (note for held in holdings for note in small_cell_notes(held, outcome)):
-        (observer.note if observer else warnings.warn)(note)
-    if save_harmonised is not None:
-        save_each_hospital(holdings, outcome, Path(save_harmonised))
     if out is not None:
         save(result, out, overwrite=True)
     return result

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from fedcbt_secure.phases.outcome import Outcome
+from fedcbt_secure.phases.questions import OfPrivatePanel
+from fedcbt_secure.results.contrasts import contrast_table
+from fedcbt_secure.statistics import Scaling, Total
+from fedcbt_secure.statistics.private.contrast import OWN_MEANS, NoisedContrast
 from helpers import PHENOTYPES, SHARED
 
 from fedcbt_secure import Settings, Sites, Subjects, read, simulate
 from fedcbt_secure.data.names import PopulationKey
 from fedcbt_secure.data.subjects import edge_ends, pooled
+from fedcbt_secure.lab.local_study import LocalStudy
 from fedcbt_secure.learning.scaled import study_divisors
-from fedcbt_secure.phases.outcome import Outcome
-from fedcbt_secure.phases.questions import OfPrivatePanel
-from fedcbt_secure.results.contrasts import contrast_table
-from fedcbt_secure.simulation.local_study import LocalStudy
-from fedcbt_secure.statistics import Scaling, Total
-from fedcbt_secure.statistics.private.contrast import OWN_MEANS, NoisedContrast
 
 GROUPS = ("case", "control")
 

@@ -6,16 +6,16 @@ import msgspec
 import numpy as np
 import pandas as pd
 import pytest
+from fedcbt_secure.phases.base import Proposal
+from fedcbt_secure.phases.course import Course
+from fedcbt_secure.phases.entries import OpenedSum, Part, Proposed, Summed, decode_entry, encode_entry
 from msgspec.structs import replace
 
 from fedcbt_secure import Settings, Sites, synthetic_hospitals
 from fedcbt_secure.errors import ProtocolError
-from fedcbt_secure.phases.base import Proposal
-from fedcbt_secure.phases.course import Course
-from fedcbt_secure.phases.entries import OpenedSum, Part, Proposed, Summed, decode_entry, encode_entry
+from fedcbt_secure.lab.local_study import LocalStudy
 from fedcbt_secure.secagg import Capsule
 from fedcbt_secure.secagg.local import drive
-from fedcbt_secure.simulation.local_study import LocalStudy
 from fedcbt_secure.transport import messages
 
 ROOT = Path(__file__).parent.parent

@@ -16,11 +16,11 @@ import time
 import numpy as np
 
 from fedcbt_secure import Settings, read, simulate, synthetic_hospitals
+from fedcbt_secure.analyses.study_file import write_study
+from fedcbt_secure.core.keys import PrivateKey, write_key
+from fedcbt_secure.core.parts import Population
+from fedcbt_secure.core.study import Study
 from fedcbt_secure.data.arrays import write_graphs
-from fedcbt_secure.study.definition import Study
-from fedcbt_secure.study.file import write_study
-from fedcbt_secure.study.keys import PrivateKey, write_key
-from fedcbt_secure.study.parts import Population
 
 COORDINATOR = "coordinator"
 # Environments under which a process rounds as another machine would.

@@ -1,12 +1,12 @@
 """Small DP studies of either format, and their sums before any noise."""
 
 import numpy as np
-from msgspec.structs import replace
-
-from fedcbt_secure.privacy.ledger import Ledger
-from fedcbt_secure.privacy.mechanism import GaussianSum
 from fedcbt_secure.statistics import Holding
 from fedcbt_secure.statistics.private.scale import UnitsVote
+from msgspec.structs import replace
+
+from fedcbt_secure.core.ledger import Ledger
+from fedcbt_secure.core.mechanism import GaussianSum
 
 
 def in_format(local, version):

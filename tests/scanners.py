@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fedcbt_secure import Settings, Sites
-from fedcbt_secure.simulation.local_study import LocalStudy
+from fedcbt_secure.lab.local_study import LocalStudy
 
 
 def harmonising(held, cohorts=None, **settings):

@@ -15,15 +15,15 @@ from hypothesis import strategies as st
 from unreliable import run
 
 from fedcbt_secure import FedCBTError, read, score_saved, simulate
-from fedcbt_secure.coordinator.checkpoint import Checkpoint
+from fedcbt_secure.analyses.study_file import read_study
+from fedcbt_secure.core.keys import read_card, read_key, write_card, write_key
+from fedcbt_secure.core.ledger import Ledger
+from fedcbt_secure.core.policy import read_policy
 from fedcbt_secure.errors import SettingsError, StorageError
 from fedcbt_secure.learning.torch_model import DGN
-from fedcbt_secure.privacy.ledger import Ledger
+from fedcbt_secure.nodes.coordinator.checkpoint import Checkpoint
+from fedcbt_secure.report.sheet import sheet_of
 from fedcbt_secure.results.folder import read_result, write_result
-from fedcbt_secure.study.file import read_study
-from fedcbt_secure.study.keys import read_card, read_key, write_card, write_key
-from fedcbt_secure.study.policy import read_policy
-from fedcbt_secure.study.sheet import sheet_of
 
 STORED = Path(__file__).parent / "stored" / "1"
 LOCAL = small_study(method="direct")

@@ -13,23 +13,23 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from fedcbt_secure.phases.course import Course
+from fedcbt_secure.phases.entries import Inherited, encode_entry
 from helpers import refused
 from msgspec.structs import replace
 from unreliable import run
 
 from fedcbt_secure import read, simulate
-from fedcbt_secure.coordinator.checkpoint import Checkpoint
+from fedcbt_secure.analyses.study_file import read_study
+from fedcbt_secure.core.keys import read_card, read_key
+from fedcbt_secure.core.ledger import Ledger
+from fedcbt_secure.core.policy import Policy, read_policy
 from fedcbt_secure.errors import StorageError
-from fedcbt_secure.hospital.node import Hospital
 from fedcbt_secure.learning.torch_model import DGN
-from fedcbt_secure.phases.course import Course
-from fedcbt_secure.phases.entries import Inherited, encode_entry
-from fedcbt_secure.privacy.ledger import Ledger
+from fedcbt_secure.nodes.coordinator.checkpoint import Checkpoint
+from fedcbt_secure.nodes.hospital import Hospital
 from fedcbt_secure.results.folder import read_result
 from fedcbt_secure.results.records import result_of
-from fedcbt_secure.study.file import read_study
-from fedcbt_secure.study.keys import read_card, read_key
-from fedcbt_secure.study.policy import Policy, read_policy
 from fedcbt_secure.transport import messages
 from fedcbt_secure.workspace import held_folder
 

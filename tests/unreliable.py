@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fedcbt_secure.coordinator.attendance import Patience
-from fedcbt_secure.coordinator.driver import Coordinator
 from fedcbt_secure.errors import ProtocolError, StudyStopped
-from fedcbt_secure.simulation.local_study import LocalLink
-from fedcbt_secure.study.observer import Observer
+from fedcbt_secure.lab.local_study import LocalLink
+from fedcbt_secure.nodes.coordinator.attendance import Patience
+from fedcbt_secure.nodes.coordinator.driver import Coordinator
+from fedcbt_secure.nodes.observer import Observer
 
 FIRST = "hospital-1"
 

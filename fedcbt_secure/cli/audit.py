@@ -28,9 +28,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ..audits.suite import audit
+    from ..analyses.study_file import read_study
+    from ..lab.audits.suite import audit
     from ..report.audit_report import is_disproved, plain_findings, save_audit
-    from ..study.file import read_study
     from .loading import sites_from
     from .progress import Progress
 

@@ -46,8 +46,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ..lab.bench import measure
     from ..files import claim_folder
+    from ..lab.bench import measure
     from ..secagg import check_protocol, protocol_named
 
     cases = _cases(options)

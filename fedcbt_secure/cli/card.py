@@ -10,7 +10,7 @@ from . import options as shared
 from .console import say
 
 if TYPE_CHECKING:
-    from ..study.parts import Member
+    from ..core.parts import Member
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ..study.keys import read_card, write_card
+    from ..core.keys import read_card, write_card
     from .study_layout import layout_from
 
     card = read_card(options.card)

@@ -10,8 +10,8 @@ from . import options as shared
 from .console import say, show_table, warn_about
 
 if TYPE_CHECKING:
-    from ..analysis.comparison import PermutationTest, Template
     from ..data.subjects import Subjects
+    from ..lab.comparison import PermutationTest, Template
     from ..results.folder import Saved
 
 
@@ -29,8 +29,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ..analysis.comparison import compare, read_template
     from ..files import claim_folder
+    from ..lab.comparison import compare, read_template
     from ..report.comparison_report import save_comparison
 
     first, second = read_template(options.first), read_template(options.second)
@@ -50,9 +50,9 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _test(options: argparse.Namespace, one: "Template", other: "Template") -> "PermutationTest":
-    from ..analysis.comparison import permutation_test
-    from ..analysis.provenance import is_made_from
     from ..data.dataset import only
+    from ..lab.comparison import permutation_test
+    from ..lab.provenance import is_made_from
     from .loading import dataset_from, populations_from, reading_like
 
     if not (options.site_column or options.one_site):

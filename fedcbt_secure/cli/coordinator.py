@@ -9,9 +9,9 @@ from .console import say, show_result
 from .keygen import ask_passphrase
 
 if TYPE_CHECKING:
-    from ..phases.outcome import Outcome
-    from ..study.definition import Study
-    from ..study.keys import PrivateKey
+    from ..core.course import Outcome
+    from ..core.keys import PrivateKey
+    from ..core.study import Study
 
 # Either of these marks a hospital's study as finished, and a checkpoint marks the coordinator's as begun.
 FINISHED = ("report.html", "this-hospital.json")
@@ -72,11 +72,11 @@ def draw_report(out: Path) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ..coordinator import checkpoint
-    from ..coordinator.attendance import Patience
-    from ..coordinator.process import coordinate
-    from ..study.file import read_study
-    from ..study.keys import read_key
+    from ..analyses.study_file import read_study
+    from ..core.keys import read_key
+    from ..nodes.coordinator import checkpoint
+    from ..nodes.coordinator.attendance import Patience
+    from ..nodes.coordinator.process import coordinate
     from ..workspace import held_folder, mark
     from .progress import Progress
 

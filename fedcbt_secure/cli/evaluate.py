@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..core.settings import HARMONISING, MEANINGS
 from ..errors import SettingsError
-from ..study.settings import HARMONISING, MEANINGS
 from . import data_options
 from . import options as shared
 from .console import say, show_table
 
 if TYPE_CHECKING:
-    from ..analysis.evaluation import Evaluation
+    from ..lab.evaluation import Evaluation
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     import msgspec
 
-    from ..analysis.evaluation import evaluate
+    from ..lab.evaluation import evaluate
     from .loading import sites_from
     from .progress import Progress
 
@@ -58,7 +58,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def finish(evaluation: "Evaluation", out: Path, title: str, settings: Mapping[str, object]) -> None:
-    from ..analysis.intervals import with_intervals
+    from ..lab.intervals import with_intervals
     from ..report.evaluation_report import provenance, save_evaluation
 
     report = save_evaluation(evaluation, out, title, settings)
@@ -69,11 +69,11 @@ def finish(evaluation: "Evaluation", out: Path, title: str, settings: Mapping[st
 
 
 def _score_template(options: argparse.Namespace) -> None:
-    from ..analysis.counterparts import require_hemisphere
-    from ..analysis.evaluation import score_saved
     from ..files import refuse_overwrite
+    from ..lab.counterparts import require_hemisphere
+    from ..lab.evaluation import score_saved
+    from ..lab.identity import identity
     from ..results.folder import read_result
-    from ..simulation.identity import identity
     from ..workspace import held_folder
     from .loading import reading_like, sites_from
 

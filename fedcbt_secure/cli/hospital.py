@@ -18,15 +18,15 @@ from .keygen import ask_passphrase
 from .logs import is_unattended, without_ids
 
 if TYPE_CHECKING:
+    from ..core.course import Outcome
+    from ..core.keys import PrivateKey
+    from ..core.ledger import Ledger
+    from ..core.policy import Policy
+    from ..core.study import Study
     from ..data.dataset import Dataset
     from ..data.subjects import Subjects
-    from ..hospital.node import Hospital
-    from ..hospital.process import Route
-    from ..phases.outcome import Outcome
-    from ..privacy.ledger import Ledger
-    from ..study.definition import Study
-    from ..study.keys import PrivateKey
-    from ..study.policy import Policy
+    from ..nodes.hospital import Hospital
+    from ..nodes.hospital_process import Route
 
 _CHECK_SECONDS, _DIAL_SECONDS = 10, 3600
 
@@ -70,11 +70,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from ..analyses.study_file import read_study
+    from ..core.keys import read_key
+    from ..core.ledger import Ledger
     from ..hospital.harmonising import require_harmonising
-    from ..hospital.process import Route, check_connection, decline
-    from ..privacy.ledger import Ledger
-    from ..study.file import read_study
-    from ..study.keys import read_key
+    from ..nodes.hospital_process import Route, check_connection, decline
     from ..transport.proxy import Proxy
     from ..workspace import sole_use
 
@@ -110,7 +110,7 @@ def _take_part(
 ) -> None:
     from ..hospital.harmonised_files import read_fits, save_harmonised, write_fits
     from ..hospital.harmonising import fits_in, small_cell_notes
-    from ..hospital.process import take_part
+    from ..nodes.hospital_process import take_part
     from ..results.folder import require_result_of
     from ..results.own_notes import own_cautions, write_own_notes
     from ..workspace import held_folder
@@ -151,7 +151,7 @@ def _take_part(
 
 
 def _draw_own_page(options: argparse.Namespace, hospital: "Hospital") -> None:
-    from ..analysis.own_fit import own_fit
+    from ..lab.own_fit import own_fit
     from ..report.own_page import save_own_page
 
     assert hospital.outcome
@@ -189,7 +189,7 @@ def _require_approval(options: argparse.Namespace, study: "Study", ledger: "Ledg
 
 
 def _policy(options: argparse.Namespace) -> "Policy":
-    from ..study.policy import Policy, read_policy
+    from ..core.policy import Policy, read_policy
 
     path = options.policy or options.key.resolve().with_suffix(".policy.toml")
     return read_policy(path) if options.policy or path.exists() else Policy()
@@ -199,7 +199,7 @@ def _admitted(
     options: argparse.Namespace, study: "Study", key: "PrivateKey", policy: "Policy", ledger: "Ledger"
 ) -> "Hospital":
     """The hospital, once its data, its policy and its ledger let the study in."""
-    from ..hospital.node import Hospital
+    from ..nodes.hospital import Hospital
     from ..statistics.own_regression import sitting_out_notes
 
     dataset = _own_dataset(options, study, study.member(key.card).name)

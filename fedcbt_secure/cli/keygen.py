@@ -41,7 +41,7 @@ def ask_passphrase(prompt: str = "Passphrase: ") -> str:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ..study.keys import PrivateKey, write_card, write_key
+    from ..core.keys import PrivateKey, write_card, write_key
 
     key = PrivateKey.generate(unicodedata.normalize("NFC", options.name))  # as it will be read back
     card = key.card.holding(options.views, options.groups)

@@ -10,7 +10,7 @@ from ..errors import SettingsError
 from .console import say, show_table
 
 if TYPE_CHECKING:
-    from ..privacy.ledger import Logged
+    from ..core.ledger import Logged
 
 _DECISIONS = {
     "approved": "This hospital approved the study.",
@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ..privacy.ledger import Ledger
+    from ..core.ledger import Ledger
 
     if not options.ledger.is_file():
         raise SettingsError(
@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _row(entry: "Logged") -> dict[str, object]:
     """A study goes by the start of its fingerprint. A decision is no message, so words stand in for its digest."""
-    from ..study.fingerprint import fingerprint_of
+    from ..core.fingerprint import fingerprint_of
 
     row = {
         **entry,

@@ -10,8 +10,8 @@ from ..data.names import PopulationKey, name_key
 from ..data.phenotypes import having
 from ..data.reader import read
 from ..errors import DataError
-from ..simulation.draws import sampled
-from ..simulation.sites import Sites
+from ..lab.draws import sampled
+from ..lab.sites import Sites
 from .console import warn_about
 from .data_options import populations_from as populations_from
 from .data_options import reading_from

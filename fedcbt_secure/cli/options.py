@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from pathlib import Path
 
-from ..study.settings import ALL_MEANINGS, CHOICES, HARMONISING, MEANINGS, QUESTIONS, RANGES, Settings
+from ..core.settings import ALL_MEANINGS, CHOICES, HARMONISING, MEANINGS, QUESTIONS, RANGES, Settings
 
 
 def add_output(parser: argparse.ArgumentParser, *, required: bool = True, what: str = "DIR") -> None:

@@ -6,10 +6,10 @@ from typing import Self
 
 from tqdm import tqdm
 
-from ..study.consent import is_protected, temporal_effect
-from ..study.definition import Study
-from ..study.forecast import expected_noise
-from ..study.observer import Observer
+from ..core.study import Study
+from ..nodes.observer import Observer
+from ..report.forecast import expected_noise
+from ..results.consent import is_protected, temporal_effect
 from ..text import printable
 from .logs import is_unattended
 

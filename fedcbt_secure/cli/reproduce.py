@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ..analysis.evaluation import reproduce
+    from ..lab.evaluation import reproduce
     from .loading import sites_from
     from .progress import Progress
 

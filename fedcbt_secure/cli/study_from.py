@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import SettingsError
-from ..study.settings import (
+from ..core.settings import (
     ALL_MEANINGS,
     FIRST_REPLY_INTERVAL,
     HARMONISING,
     ONLY_WITH_DP,
     Settings,
 )
+from ..errors import SettingsError
 from ..text import printable, suggestion
 from . import options as shared
 from .study_layout import Layout, layout_from, views_named
 
 if TYPE_CHECKING:
-    from ..study.definition import Study
-    from ..study.parts import Member
+    from ..core.parts import Member
+    from ..core.study import Study
 
 
 def add_earlier_study(parser: argparse.ArgumentParser) -> None:

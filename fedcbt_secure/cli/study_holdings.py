@@ -9,7 +9,7 @@ from ..text import printable, suggestion
 from . import options as shared
 
 if TYPE_CHECKING:
-    from ..study.parts import Member
+    from ..core.parts import Member
 
 
 def add_holdings(parser: argparse.ArgumentParser) -> None:

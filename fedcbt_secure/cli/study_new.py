@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..core.settings import QUESTIONS
 from ..errors import SettingsError, StorageError
-from ..study.settings import QUESTIONS
 from . import data_options
 from . import options as shared
 from .console import say
@@ -15,8 +15,8 @@ from .study_holdings import add_holdings, with_holdings
 from .study_layout import layout_from
 
 if TYPE_CHECKING:
-    from ..study.definition import Study
-    from ..study.parts import Population
+    from ..core.parts import Population
+    from ..core.study import Study
 
 _TERMS = {
     "purpose": "what the study is for",
@@ -57,9 +57,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from ..analyses.study_file import is_study_file, read_study, write_study
     from ..files import refuse_overwrite
-    from ..study.file import is_study_file, read_study, write_study
-    from ..study.succession import differences, what_hospitals_are_asked
+    from .succession import differences, what_hospitals_are_asked
 
     earlier = read_study(options.earlier) if options.earlier else None
     _check_choices(options)
@@ -96,10 +96,10 @@ def _check_choices(options: argparse.Namespace) -> None:
 def _study(options: argparse.Namespace, earlier: "Study | None") -> "Study":
     import msgspec
 
-    from ..study.definition import Study
-    from ..study.keys import read_card
-    from ..study.parts import Terms
-    from ..study.succession import with_kept_cohorts
+    from ..core.keys import read_card
+    from ..core.parts import Terms
+    from ..core.study import Study
+    from .succession import with_kept_cohorts
 
     coordinator = earlier.coordinator if earlier and not options.coordinator else read_card(options.coordinator)
     hospitals = [card for card in map(read_card, options.cards) if not card.has_keys_of(coordinator)]
@@ -130,8 +130,8 @@ def _populations(
     groups: Sequence[str], regions: Mapping[str, Sequence[str]], earlier: Sequence["Population"]
 ) -> Sequence["Population"]:
     """Those of an earlier study may have been named by hand."""
+    from ..core.parts import Population
     from ..data.names import PopulationKey
-    from ..study.parts import Population
 
     has_same_groups = list(groups) == list(dict.fromkeys(each.group for each in earlier))
     if has_same_groups and {each.hemisphere: list(each.regions) for each in earlier} == {

@@ -33,10 +33,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from ..analyses.study_file import read_study
     from ..files import refuse_overwrite
+    from ..report.sheet import sheet_of
     from ..report.sheet_report import save_sheet
-    from ..study.file import read_study
-    from ..study.sheet import sheet_of
 
     sheet = sheet_of(read_study(options.study), options.subjects)
     if options.html:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..data.subjects import to_matrix
+from .median import gaps_and_distances
 from .scaled import Scaled
 
 Array = np.ndarray
@@ -12,13 +13,9 @@ _DAMPING = 0.85
 
 
 def frobenius_distances(template: Array, data: Scaled) -> Array:
-    """The distance from the template to each view of each subject: [S, V]."""
-
-    def of_batch(edges: Array) -> Array:
-        gaps = edges - template.astype(np.float32)
-        return np.sqrt(2 * np.einsum("sve,sve->sv", gaps, gaps), dtype=np.float64)
-
-    return np.concatenate(list(data.map(of_batch)))
+    """The distance from the template to each view of each subject: [S, V]. Missing edges count as the others do."""
+    distances = np.concatenate(list(data.map(lambda edges: gaps_and_distances(template, edges)[1])))
+    return distances.astype(np.float64) * (2 * len(template)) ** 0.5
 
 
 def correlation(first: Array, second: Array) -> float:

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import msgspec
 
-from ..analysis.intervals import Record, with_intervals
-from ..audits.suite import Audit
 from ..files import write_json, write_records
+from ..lab.audits.suite import Audit
+from ..lab.intervals import Record, with_intervals
 from ..results.records import versions
-from ..study.publishing import POOLED
 from ..text import assignments
 from . import charts
 from .page import Page
+from .publishing import POOLED
 
 FORMAT = 1
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..analysis.intervals import Record, grouped
 from ..files import write_json, write_records
-from ..study.publishing import NO_SUBJECTS
+from ..lab.intervals import Record, grouped
 from . import charts
 from .page import Page
+from .publishing import NO_SUBJECTS
 
 FORMAT = 1
 _AXES = ("hospitals", "values", "dropout", "latency_ms")

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..analysis.comparison import Comparison
 from ..files import write_array, write_atomically, write_json, write_records
+from ..lab.comparison import Comparison
 from ..results.contrasts import table_bytes
 from . import brain_figures
 from .front_page import EDGE_UNITS

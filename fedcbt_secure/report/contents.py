@@ -15,9 +15,9 @@ from ..results.own_notes import read_own_cautions
 from ..results.records import PopulationResult
 from ..results.stored_cautions import study_cautions
 from ..results.summary import PopulationSummary
-from ..study.publishing import Publishing, of_release
 from ..text import listing
 from .parcels import SIDES, Parcellation, parcellation_for
+from .publishing import Publishing, of_release
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..analysis.evaluation import Evaluation
-from ..analysis.intervals import summarised, with_intervals
 from ..files import write_json, write_records
+from ..lab.evaluation import Evaluation
+from ..lab.intervals import summarised, with_intervals
 from ..results.records import versions
-from ..study.publishing import POOLED
 from ..text import assignments
 from . import charts
 from .page import Page
+from .publishing import POOLED
 
 FORMAT = 1
 

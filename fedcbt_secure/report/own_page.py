@@ -4,10 +4,10 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ..analysis.own_fit import OwnEffects, OwnFit
+from ..lab.own_fit import OwnEffects, OwnFit
 from ..results.folder import OWN_PAGE
-from ..study.publishing import OWN
 from .page import Page
+from .publishing import OWN
 
 _MOST_DOTS = 2000
 

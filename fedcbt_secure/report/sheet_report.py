@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ..study.sheet import Sheet
 from .page import Page
+from .sheet import Sheet
 
 
 def save_sheet(sheet: Sheet, path: Path) -> Path:

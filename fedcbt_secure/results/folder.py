@@ -14,10 +14,10 @@ import safetensors.numpy
 from ..errors import StorageError
 from ..files import array_bytes, converted, csv_bytes, read_json, write_atomically, write_checked_json
 from ..text import listing, slug
-from .contrasts import read_table, table_bytes
 from .records import PopulationResult, StudyResult
 from .stored_cautions import study_cautions
 from .summary import FORMAT, IndexSummary, PopulationSummary, StudySummary
+from .tables import read_table, table_bytes
 
 SUMMARY = "summary.json"
 CONTRAST, PARTICIPANTS, _VIEW_MEANS = "contrast.csv", "participants.csv", "view_means.npy"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
+from ..core.ledger import Spent
+from ..core.study import Study
 from ..files import converted, read_json, write_checked_json
-from ..privacy.ledger import Spent
-from ..study.definition import Study
 from ..text import listing
 
 FORMAT = 1

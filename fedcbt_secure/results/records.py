@@ -4,26 +4,25 @@ import platform
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 import pandas as pd
 
 from .. import __version__
+from ..analyses.scores import templates_of
 from ..arguments import checked_fields
+from ..core.course import Outcome
+from ..core.study import Study
 from ..data.subjects import to_matrix
 from ..errors import SettingsError
-from ..learning.optimiser import temporal_weights
 from ..learning.scores import correlation
-from ..phases.outcome import Learned, Outcome, TrainingState
-from ..study.consent import is_protected, privacy_account, statement
-from ..study.definition import Study
 from ..text import listing, suggestion
-from .answers import holdout_distances, participants, view_means
 from .cautions import cautions
-from .contrasts import contrast_summaries, contrast_table
-from .summary import FORMAT, ContrastSummary, Names, PopulationSummary, Privacy, Round
+from .consent import is_protected, privacy_account, statement
+from .noise import is_noise, template_error
+from .summary import FORMAT, Names, PopulationSummary, Privacy
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,23 +121,23 @@ class _NoSuchPopulation(SettingsError, KeyError):
 
 
 def result_of(study: Study, outcome: Outcome) -> StudyResult:
-    results, table = {}, contrast_table(study, outcome)
-    contrasts = contrast_summaries(study, outcome, table)
-    for index, (population, learned) in enumerate(zip(study.populations, outcome.populations, strict=True)):
-        weights, (means, _) = learned.training.weights, view_means(outcome, index)
+    results = {}
+    for index, population in enumerate(study.populations):
+        templates, means = templates_of(outcome.results, index), outcome.results.get("view-means", {}).get(index)
+        record = _summary(study, outcome, index, templates)
         results[population.name] = PopulationResult(
-            population.name,
-            to_matrix(learned.template.astype(np.float64)),
-            to_matrix(learned.direct.template.astype(np.float64)),
-            population.regions,
-            study.views,
-            outcome.scaling.divisors,
-            None if weights is None else study.network(index).state_dict(weights),
-            _summary(study, outcome, index, contrasts),
-            {name: found.values for name, found in learned.findings.items()},
-            None if means is None else to_matrix(means),
+            name=population.name,
+            template=to_matrix(templates[record.method].astype(np.float64)),
+            direct=to_matrix(templates["direct"].astype(np.float64)),
+            regions=population.regions,
+            views=study.views,
+            divisors=outcome.results["scaling"].divisors,
+            model=None,
+            record=record,
+            findings={name: np.asarray(outcome.results[name][index], float) for name in record.findings_from},
+            view_means=None if means is None else to_matrix(means),
         )
-    return StudyResult(results, table)
+    return StudyResult(results)
 
 
 @cache
@@ -149,92 +148,67 @@ def versions() -> dict[str, str]:
     }
 
 
-def _summary(study: Study, outcome: Outcome, index: int, contrasts: tuple[ContrastSummary, ...]) -> PopulationSummary:
-    means, means_from = view_means(outcome, index)
-    population, learned = study.populations[index], outcome.populations[index]
+def _summary(study: Study, outcome: Outcome, index: int, templates: dict[str, np.ndarray]) -> PopulationSummary:
+    population, results = study.populations[index], outcome.results
+    method: Literal["dgn", "direct"] = "direct"
+    means, scores = results.get("view-means", {}).get(index, ()), results.get("scores", {})
+    holdout = scores.get("holdout", {}).get(index)
+
+    def sources(analysis: str) -> Names:
+        return study.coverage.holders(index, outcome.hospitals[analysis]) if analysis in results else ()
+
     return PopulationSummary(
         format=FORMAT,
         study=study.name,
         fingerprint=study.fingerprint,
         views=study.views,
-        divisors=tuple(outcome.scaling.divisors.tolist()),
+        divisors=tuple(results["scaling"].divisors.tolist()),
         hospitals=study.names,
         cohorts=study.cohorts,
-        settings=msgspec.structs.asdict(study.settings) | {"rounds": study.rounds or None, "fraction": study.fraction},
-        privacy=_privacy(study, outcome, learned),
+        settings=msgspec.to_builtins(study.settings) | {"fraction": study.fraction},
+        privacy=_privacy(study, outcome, index),
         statement=statement(study),
-        verified=outcome.is_verified,
+        verified=True,
         transcript=outcome.head.hex(),
         cautions=tuple(cautions(study, outcome, index)),
-        participants=participants(study, outcome),
-        contrasts=contrasts,
         population=population.name,
         hemisphere=population.hemisphere,
-        method="dgn" if learned.uses_network else "direct",
+        method=method,
         protected=is_protected(study),
         atlas=study.atlas,
         regions=population.regions,
-        template_from=learned.contributors,
-        direct_from=learned.direct.contributors,
-        findings_from={name: found.contributors for name, found in learned.findings.items()},
-        training_fd=learned.distances,  # type: ignore[arg-type]
-        correlation_with_direct=correlation(learned.template, learned.direct.template),
-        rounds_run=learned.training.rounds,
-        round_kept=learned.training.kept_round,
+        template_from=sources("template"),
+        direct_from=sources("template"),
+        findings_from={name: sources(name) for name in study.settings.analyses if name in results},
+        training_fd=scores.get("training", {}).get(index, {}),
+        correlation_with_direct=correlation(templates[method], templates["direct"]),
+        rounds_run=0,
+        round_kept=0,
         versions=versions(),
-        history=_history(study, index, learned.training),
-        views_from=_views_from(study, outcome, index),
-        view_means_from=means_from,
+        history=(),
+        views_from=_views_from(study, sources("template")),
+        view_means_from=sources("view-means"),
         view_influence={
-            view: correlation(mean, learned.template)
-            for view, mean in zip(study.views, () if means is None else means, strict=False)
+            view: correlation(mean, templates[method])
+            for view, mean in zip(study.views, means, strict=False)
             if np.isfinite(mean).all()
         },
-        holdout_fd=holdout_distances(outcome, index),
+        holdout_fd={"template": holdout[method], "direct": holdout["direct"]} if holdout else {},
     )
 
 
-def _privacy(study: Study, outcome: Outcome, learned: Learned) -> Privacy | None:
-    account = privacy_account(study)
-    if account is None:
-        return None
-    return Privacy(
+def _privacy(study: Study, outcome: Outcome, index: int) -> Privacy | None:
+    account, median, networks = privacy_account(study), outcome.results["template"][index], outcome.results["scaling"]
+    return account and Privacy(
         **msgspec.structs.asdict(account),
-        edge_noise=float(learned.direct.edge_noise),
-        divisor_relative_error=float(outcome.scaling.error),
-        template_error=outcome.template_error(learned),
-        is_noise=learned.is_noise,
+        edge_noise=median.average.variance**0.5,
+        divisor_relative_error=float(networks.error),
+        template_error=template_error(median, networks),
+        is_noise=is_noise(median),
     )
 
 
-def _views_from(study: Study, outcome: Outcome, index: int) -> dict[str, Names]:
-    """A lender is in the template through the stand-ins that others borrowed, even if it left afterwards."""
-    coverage, loans, own = study.coverage, outcome.scaling.loans, outcome.populations[index].contributors
-    if coverage.has_all_views:
-        return {}
-    is_borrowed = coverage.view_counts(own) < len(own)
-    return {
-        view: tuple(
-            name
-            for name in study.names
-            if view in coverage.views_of[name]
-            and (name in own or (loans and borrowed and name in loans[index].lenders))
-        )
-        for view, borrowed in zip(study.views, is_borrowed, strict=True)
-    }
-
-
-def _history(study: Study, population: int, training: TrainingState) -> tuple[Round, ...]:
-    last_trained, history = np.zeros(len(study.names), np.int64), []
-    holds = np.isin(study.names, study.coverage.holders(population))
-    for current, trained in enumerate(training.trained[: training.rounds], start=1):
-        last_trained[trained] = current
-        is_temporal = study.settings.aggregation == "temporal"
-        weights = trained / max(1, trained.sum())
-        if is_temporal:
-            weights[holds] = temporal_weights(last_trained[holds], current)
-        distance = float(training.validation[current - 1]) if study.validates else None
-        history.append(
-            Round(current, tuple(np.flatnonzero(trained).tolist()), tuple(weights.round(6).tolist()), distance)
-        )
-    return tuple(history)
+def _views_from(study: Study, hospitals: Names) -> dict[str, Names]:
+    views_of = study.coverage.views_of
+    views = () if study.coverage.has_all_views else study.views
+    return {view: tuple(name for name in hospitals if view in views_of[name]) for view in views}

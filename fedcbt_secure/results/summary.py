@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from ..statistics.panels import Kind
-from ..study.consent import PrivacyAccount
+from .consent import PrivacyAccount
 
-FORMAT = 2
+FORMAT = 3
 
+Kind = Literal["region", "edge"]
 Names = tuple[str, ...]
 Size = Annotated[float, msgspec.Meta(ge=0)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**31)]

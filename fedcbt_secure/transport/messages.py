@@ -1,22 +1,21 @@
 """Typed, versioned messages: one version byte, then one MessagePack array."""
 
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import msgspec
 
+from ..core.entries import Code, Count, parse
+from ..core.study import Study
+from ..core.transcript import layout_of
 from ..errors import ProtocolError
 from ..secagg import Capsule, Offer
 
-VERSION = 2
+VERSION = 3
 # A hospital that is far behind gets the transcript in parts of at most this size, or of one entry.
 MOST_ENTRIES, MOST_ENTRY_BYTES = 32, 2**20
 
-Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 Digest = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
-Code = Annotated[str, msgspec.Meta(max_length=40)]
 Reason = Annotated[str, msgspec.Meta(max_length=500)]
-
-Parsed = TypeVar("Parsed")
 
 
 class News(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=True):
@@ -31,6 +30,8 @@ class News(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=T
 
 
 class _Message(msgspec.Struct, array_like=True, tag=str.lower, frozen=True, forbid_unknown_fields=True):
+    """Every message names its study."""
+
     study: Digest
 
 
@@ -46,18 +47,24 @@ class Check(_Message, frozen=True):
 
 
 class Answer(_Message, frozen=True):
+    """The reply to one stage of the message of this number."""
+
     number: Count
     stage: Count
     body: bytes
 
 
 class Refusal(_Message, frozen=True):
+    """A hospital names the rule for which it stops."""
+
     code: Code
     reason: Reason
 
 
 class Receipt(_Message, frozen=True):
-    """A hospital has stored the result."""
+    """A hospital has stored the result, and signs the transcript's final hash."""
+
+    signature: Annotated[bytes, msgspec.Meta(max_length=64)]
 
 
 class Ping(_Message, frozen=True):
@@ -68,6 +75,13 @@ class Deal(_Message, frozen=True):
     """Asks one hospital to draw the tag key."""
 
     number: Count
+
+
+class Confirm(_Message, frozen=True):
+    """Asks a hospital whether its box of a dealt key opens, before that key enters the transcript."""
+
+    number: Count
+    dealt: bytes
 
 
 class Meet(_Message, frozen=True):
@@ -85,7 +99,7 @@ class Follow(_Message, frozen=True):
 
 
 class Request(_Message, frozen=True):
-    """The start of a sum. It only names the question: the hospital derives it from the transcript.
+    """The start of a sum. It only names the query: the hospital derives it from the transcript.
 
     `places` has a byte for each participant. `offers` and `capsules` are those that this hospital may lack.
     """
@@ -93,7 +107,7 @@ class Request(_Message, frozen=True):
     number: Count
     news: News
     head: Digest
-    question: Code
+    label: Code
     places: bytes
     offers: tuple[Offer, ...] = ()
     capsules: tuple[Capsule, ...] = ()
@@ -115,27 +129,27 @@ class Finish(_Message, frozen=True):
 
 
 class Stop(_Message, frozen=True):
+    """The coordinator turns a hospital away, or ends the study."""
+
     code: Code
     reason: Reason
 
 
 FromHospital = Hello | Check | Answer | Refusal | Receipt
-FromCoordinator = Ping | Deal | Meet | Follow | Request | Step | Finish | Stop
+FromCoordinator = Ping | Deal | Confirm | Meet | Follow | Request | Step | Finish | Stop
 
 _FROM_HOSPITAL = msgspec.msgpack.Decoder(FromHospital)
 _FROM_COORDINATOR = msgspec.msgpack.Decoder(FromCoordinator)
 
 
+def largest_message(study: Study) -> int:
+    """A bound, in bytes, on any honest message of this study. No proposal is longer than twice the longest sum."""
+    words = max(layout_of(study, release, release.values).words for release in study.releases.values())
+    return 16 * words + MOST_ENTRY_BYTES + 4096 * len(study.names) + 2**16
+
+
 def encode(message: FromHospital | FromCoordinator) -> bytes:
     return bytes([VERSION]) + msgspec.msgpack.encode(message)
-
-
-def parse(decoder: msgspec.msgpack.Decoder[Parsed], content: bytes | memoryview) -> Parsed:
-    try:
-        return decoder.decode(content)
-    except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
-        # The decoder's own text could quote the message, so it is left out.
-        raise ProtocolError("malformed", "A message does not have the form that the protocol gives it.") from None
 
 
 def decode_from_hospital(frame: bytes) -> FromHospital:

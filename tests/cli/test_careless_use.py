@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from fedcbt_secure import read
+from fedcbt_secure.analyses.study_file import read_study
 from fedcbt_secure.cli.coordinator import owner_of
-from fedcbt_secure.privacy.ledger import Ledger
-from fedcbt_secure.study.file import read_study
-from fedcbt_secure.study.keys import read_key
+from fedcbt_secure.core.keys import read_key
+from fedcbt_secure.core.ledger import Ledger
 from fedcbt_secure.workspace import mark
 
 STORED = Path(__file__).parent.parent / "stored" / "1"
@@ -65,7 +65,7 @@ def test_a_hospital_leaves_a_coordinators_checkpoint_alone(fedcbt, hospital, mon
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("fedcbt_secure.hospital.process.take_part", interrupted)
+    monkeypatch.setattr("fedcbt_secure.nodes.hospital_process.take_part", interrupted)
     Path("result/checkpoint.msgpack").write_text("a stopped study")
     assert "Stopped" in fedcbt(*hospital, "--overwrite", fails=True)
     assert Path("result/checkpoint.msgpack").exists()

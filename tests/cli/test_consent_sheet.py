@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedcbt_secure.study.file import read_study
-from fedcbt_secure.study.sheet import most_found
+from fedcbt_secure.analyses.study_file import read_study
+from fedcbt_secure.report.sheet import most_found
 
 LAYOUT = ["--coordinator", "lead.card", "--atlas", "desikan", "--views", "thickness", "--out", "study.toml"]
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from pilot import COORDINATOR, Pilot
 
+from fedcbt_secure.analyses.study_file import read_study
+from fedcbt_secure.core.keys import read_card, read_key
 from fedcbt_secure.errors import SettingsError, StorageError
 from fedcbt_secure.files import write_atomically
-from fedcbt_secure.study.file import read_study
-from fedcbt_secure.study.keys import read_card, read_key
 
 LAYOUT = ["--coordinator", "lead.card", "--atlas", "dkt", "--views", "ThickAvg,area", "--out", "study.toml"]
 EXACT = [*LAYOUT, "--no-dp"]

@@ -5,11 +5,11 @@ import pytest
 from helpers import ROOT
 
 from fedcbt_secure import Settings, synthetic_hospitals
+from fedcbt_secure.analyses.study_file import read_study
+from fedcbt_secure.core.admission import admitted
+from fedcbt_secure.core.ledger import Ledger
+from fedcbt_secure.core.policy import Policy
 from fedcbt_secure.errors import SettingsError
-from fedcbt_secure.hospital.admission import admitted
-from fedcbt_secure.privacy.ledger import Ledger
-from fedcbt_secure.study.file import read_study
-from fedcbt_secure.study.policy import Policy
 
 FIRST = "--coordinator lead.card --atlas dkt --views thickness,area --hemisphere lh --name pilot --out old.toml"
 

@@ -11,8 +11,8 @@ import pytest
 from pilot import COORDINATOR, Pilot
 
 from fedcbt_secure.cli import build_parser, main, progress
+from fedcbt_secure.core.ledger import Cap, Entry, Ledger
 from fedcbt_secure.data.arrays import write_graphs
-from fedcbt_secure.privacy.ledger import Cap, Entry, Ledger
 from fedcbt_secure.report.page import Page
 from fedcbt_secure.transport import messages
 from fedcbt_secure.transport.server import Server

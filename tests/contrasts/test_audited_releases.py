@@ -4,9 +4,9 @@ import pytest
 from helpers import small_sites
 
 from fedcbt_secure import Settings
-from fedcbt_secure.audits.releases import epsilon_of_contrast, infer_from_releases
-from fedcbt_secure.privacy import mechanism
-from fedcbt_secure.simulation.runner import Runner
+from fedcbt_secure.core import mechanism
+from fedcbt_secure.lab.audits.releases import epsilon_of_contrast, infer_from_releases
+from fedcbt_secure.lab.runner import Runner
 
 
 @pytest.fixture

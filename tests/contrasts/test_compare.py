@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from fedcbt_secure import Sites, read, simulate
+from fedcbt_secure.lab.demo import write_practice_tables
 from fedcbt_secure.results.folder import write_result
-from fedcbt_secure.simulation.demo import write_practice_tables
 
 GROUPS = ("--group-column", "diagnosis", "--group", "case=case", "--group", "control=control")
 FOLDERS = ("study/case-lh", "study/control-lh")

@@ -10,7 +10,7 @@ from scipy import stats
 
 from fedcbt_secure import FedCBTError, Settings, Sites
 from fedcbt_secure.data.subjects import pooled
-from fedcbt_secure.simulation.local_study import LocalStudy
+from fedcbt_secure.lab.local_study import LocalStudy
 
 BY_GROUP = "first + C(site) * (age + C(sex))"
 

@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from consortia import changed, consortium, run, with_covariate
+from fedcbt_secure.phases.entries import Summed
+from fedcbt_secure.statistics.kept_back import are_held_out
 from helpers import Puppeteer
 
 from fedcbt_secure import FedCBTError, Settings, Sites, Subjects, simulate, synthetic_hospitals
+from fedcbt_secure.core.admission import admitted
+from fedcbt_secure.core.policy import Policy
 from fedcbt_secure.data.subjects import pooled, to_edges
-from fedcbt_secure.hospital.admission import admitted
-from fedcbt_secure.phases.entries import Summed
+from fedcbt_secure.lab.local_study import LocalStudy
 from fedcbt_secure.results.folder import read_contrasts, read_result, write_result
 from fedcbt_secure.results.records import result_of
-from fedcbt_secure.simulation.local_study import LocalStudy
-from fedcbt_secure.statistics.kept_back import are_held_out
-from fedcbt_secure.study.policy import Policy
 
 
 def cases_of(held):

@@ -6,10 +6,10 @@ from consortia import abide, changed, consortium, with_covariate
 from helpers import needs_real_data
 
 from fedcbt_secure import Settings, Sites
-from fedcbt_secure.analysis.own_fit import own_fit
 from fedcbt_secure.data.names import PopulationKey
+from fedcbt_secure.lab.local_study import LocalStudy
+from fedcbt_secure.lab.own_fit import own_fit
 from fedcbt_secure.report.own_page import save_own_page
-from fedcbt_secure.simulation.local_study import LocalStudy
 
 
 def fits(held, mirrored=None, **settings):

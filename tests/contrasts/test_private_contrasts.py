@@ -6,11 +6,6 @@ import msgspec
 import numpy as np
 import pytest
 from consortia import abide, as_matrices, changed, consortium, grouped, private_table, run, with_covariate
-from helpers import ROOT, needs_real_data
-
-from fedcbt_secure import FedCBTError, Settings, Sites, Subjects
-from fedcbt_secure.privacy import mechanism
-from fedcbt_secure.simulation.local_study import LocalStudy
 from fedcbt_secure.statistics import Holding, Scaling, kept_back
 from fedcbt_secure.statistics.holdout import Holdout
 from fedcbt_secure.statistics.panels import panel_of, panels_of
@@ -20,7 +15,12 @@ from fedcbt_secure.statistics.private.design import Design
 from fedcbt_secure.statistics.private.participants import NoisedParticipants
 from fedcbt_secure.statistics.private.profile import Profile, Standard
 from fedcbt_secure.statistics.view_means import ViewMeans
-from fedcbt_secure.study.detectable import forecast, smallest_effect
+from helpers import ROOT, needs_real_data
+
+from fedcbt_secure import FedCBTError, Settings, Sites, Subjects
+from fedcbt_secure.core import mechanism
+from fedcbt_secure.lab.local_study import LocalStudy
+from fedcbt_secure.report.detectable import forecast, smallest_effect
 
 VECTORS = ROOT / "protocols" / "vectors" / "contrasts.json"
 SETTINGS = Settings(epsilon=4, contrasts="case-control", covariates=["age", "sex"], holdout=0.5, view_means=True)

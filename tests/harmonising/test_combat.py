@@ -3,20 +3,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from consortia import abide, changed, consortium, run, with_covariate
+from fedcbt_secure.hospital.harmonising import small_cell_notes
+from fedcbt_secure.phases.entries import Summed
+from fedcbt_secure.statistics.headcount import least_subjects
+from fedcbt_secure.statistics.precise import from_two_words
 from helpers import Puppeteer, needs_real_data, refused
 from scanners import harmonising, neurocombat, values_of
 
 from fedcbt_secure import FedCBTError, read, simulate
+from fedcbt_secure.core.ledger import Ledger
 from fedcbt_secure.data.subjects import pooled
-from fedcbt_secure.hospital.harmonising import small_cell_notes
 from fedcbt_secure.learning.combat import Moments
 from fedcbt_secure.learning.scaled import study_divisors
-from fedcbt_secure.phases.entries import Summed
-from fedcbt_secure.privacy.ledger import Ledger
+from fedcbt_secure.results.consent import statement
 from fedcbt_secure.results.records import result_of
-from fedcbt_secure.statistics.headcount import least_subjects
-from fedcbt_secure.statistics.precise import from_two_words
-from fedcbt_secure.study.consent import statement
 
 SITES = [f"site-{number}" for number in range(6)]
 

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from consortia import changed, consortium
+from fedcbt_secure.hospital.harmonised_files import FIT
 from pilot import Pilot
 from scanners import harmonising
 
 from fedcbt_secure import Settings, Sites, evaluate, read, simulate, synthetic_hospitals
-from fedcbt_secure.analysis.harmonised_folds import fold_of
 from fedcbt_secure.data.subjects import pooled
-from fedcbt_secure.hospital.harmonised_files import FIT
+from fedcbt_secure.lab.harmonised_folds import fold_of
 
 QUICK = {"harmonise": True, "method": "direct", "least_subjects": 4}
 

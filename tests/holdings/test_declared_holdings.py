@@ -13,15 +13,15 @@ from hypothesis import strategies as st
 from pilot import free_port
 
 from fedcbt_secure import Settings, audit, evaluate, simulate, synthetic_hospitals
+from fedcbt_secure.analyses.study_file import read_study, write_study
+from fedcbt_secure.core.coverage import Coverage
+from fedcbt_secure.core.keys import read_card
+from fedcbt_secure.core.ledger import Ledger
+from fedcbt_secure.core.policy import Policy
 from fedcbt_secure.errors import DataError, SettingsError
-from fedcbt_secure.hospital.node import Hospital
-from fedcbt_secure.privacy.ledger import Ledger
+from fedcbt_secure.lab.local_study import LocalStudy
+from fedcbt_secure.nodes.hospital import Hospital
 from fedcbt_secure.report.audit_report import plain_findings
-from fedcbt_secure.simulation.local_study import LocalStudy
-from fedcbt_secure.study.coverage import Coverage
-from fedcbt_secure.study.file import read_study, write_study
-from fedcbt_secure.study.keys import read_card
-from fedcbt_secure.study.policy import Policy
 
 ALL, FIRST, CASES, CONTROLS = (), ("a",), ("case",), ("control",)
 NEW = [

@@ -7,23 +7,23 @@ import numpy as np
 import pandas as pd
 import pytest
 from consortia import pooled_effects, sites_holding
+from fedcbt_secure.hospital.answers import answer
+from fedcbt_secure.statistics.private.gap import Gap
 from helpers import PHENOTYPES, SHARED, needs_real_data, table_of
 from unreliable import FIRST, Faulty, answering, run
 
 from fedcbt_secure import Settings, Sites, read, simulate, synthetic_hospitals
-from fedcbt_secure.analysis.own_fit import own_fit
-from fedcbt_secure.audits.transcript import Transcript
+from fedcbt_secure.core import mechanism, randomness
+from fedcbt_secure.core.ledger import Ledger
 from fedcbt_secure.data.subjects import pooled, to_edges
 from fedcbt_secure.errors import DataError, StudyStopped
-from fedcbt_secure.hospital.answers import answer
+from fedcbt_secure.lab.audits.transcript import Transcript
+from fedcbt_secure.lab.local_study import LocalStudy
+from fedcbt_secure.lab.own_fit import own_fit
 from fedcbt_secure.learning.median import geometric_median, mean_pull
 from fedcbt_secure.learning.scaled import Scaled, study_divisors
 from fedcbt_secure.learning.scores import frobenius_distances
-from fedcbt_secure.privacy import mechanism, randomness
-from fedcbt_secure.privacy.ledger import Ledger
 from fedcbt_secure.results.records import result_of
-from fedcbt_secure.simulation.local_study import LocalStudy
-from fedcbt_secure.statistics.private.gap import Gap
 
 EVERYTHING, CONTROLS = ((), ()), ((), ("control",))
 MIXED = [EVERYTHING] * 3 + [(("b",), ())] * 3 + [(("a", "c"), ()), CONTROLS, (("c",), ("control",))]

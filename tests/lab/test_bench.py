@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from fedcbt_secure.lab.bench import Case, measure
 from fedcbt_secure.errors import SettingsError
+from fedcbt_secure.lab.bench import Case, measure
 
 
 @pytest.mark.parametrize("sockets", [False, True])

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from fedcbt_secure.learning.stand_ins import stand_ins
 from torch_geometric.nn import NNConv
 
 from fedcbt_secure import simulate, synthetic_hospitals
@@ -9,7 +10,6 @@ from fedcbt_secure.errors import SettingsError
 from fedcbt_secure.learning.kernel import convolve
 from fedcbt_secure.learning.network import Network
 from fedcbt_secure.learning.scaled import Scaled
-from fedcbt_secure.learning.stand_ins import stand_ins
 from fedcbt_secure.learning.torch_model import DGN, FusedNNConv, stock_forward
 
 NETWORKS = [

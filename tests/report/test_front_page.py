@@ -6,10 +6,10 @@ import shutil
 import msgspec
 import numpy as np
 import pytest
+from fedcbt_secure.phases.outcome import Learned
 from helpers import ROOT
 
 from fedcbt_secure import evaluate, simulate, synthetic_hospitals
-from fedcbt_secure.phases.outcome import Learned
 from fedcbt_secure.results.stored_cautions import study_cautions
 
 

@@ -12,13 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import hypergeom
 
+from fedcbt_secure.core.settings import Settings
 from fedcbt_secure.errors import FedCBTError, SettingsError
 from fedcbt_secure.secagg import Bounds, FixedPoint, LocalGroup, SparseMask, shamir
 from fedcbt_secure.secagg.double_mask import pack, unpack
 from fedcbt_secure.secagg.local import drive
 from fedcbt_secure.secagg.masks import digest
 from fedcbt_secure.secagg.neighbours import circles
-from fedcbt_secure.study.settings import Settings
 
 VECTORS = np.random.default_rng(0).uniform(-1, 1, (20, 5))
 NAMES = tuple(map(str, range(20)))

@@ -3,15 +3,15 @@ import json
 
 import msgspec
 import pytest
+from fedcbt_secure.phases.entries import decode_entry, encode_entry
+from fedcbt_secure.statistics.base import STATISTICS
 from helpers import ROOT, refused
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fedcbt_secure import Settings
+from fedcbt_secure.core.study import Study
 from fedcbt_secure.errors import ProtocolError, SettingsError
-from fedcbt_secure.phases.entries import decode_entry, encode_entry
-from fedcbt_secure.statistics.base import STATISTICS
-from fedcbt_secure.study.definition import Study
 from fedcbt_secure.transport import messages
 
 WIRE = json.loads((ROOT / "protocols" / "vectors" / "wire.json").read_text())

@@ -1,1 +1,0 @@
-"""Evaluating and comparing templates, and benchmarking protocols."""

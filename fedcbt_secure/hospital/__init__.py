@@ -1,1 +1,0 @@
-"""A hospital: it checks every sum, derives every question, and answers under masks."""

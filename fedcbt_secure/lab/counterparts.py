@@ -1,0 +1,71 @@
+"""The subjects that a saved template describes: of its hemisphere, group, atlas, regions, views and units."""
+
+import numpy as np
+
+from ..data.subjects import Subjects
+from ..errors import DataError
+from ..results.summary import PopulationSummary
+from ..statistics.holding import is_far
+from ..text import listing, printable
+from .sites import Sites
+
+# With more relative noise than this, a DP study's divisors say little about its units.
+_TELLING_ERROR = 0.25
+
+
+def counterparts(sites: Sites, summary: PopulationSummary) -> dict[str, Subjects]:
+    """Each hospital's subjects, in the template's order of regions and views."""
+    aligned = {}
+    for name, part in zip(sites.holdings, sites.parts(_population_like(sites, summary)), strict=True):
+        if not len(part):
+            raise DataError(f"{printable(name)} has no subject to score the template on. Leave it out.")
+        aligned[name] = part.aligned(summary.regions, summary.views, summary.atlas, "the template")
+        if not summary.privacy or summary.privacy.divisor_relative_error < _TELLING_ERROR:
+            _require_same_units(name, aligned[name], summary)
+    return aligned
+
+
+def require_hemisphere(found: str, summary: PopulationSummary) -> None:
+    if not _agree(found, summary.hemisphere):
+        raise DataError(
+            f"The template is of the hemisphere {printable(summary.hemisphere)}, and the data of {found}. "
+            "Give the template and the data of one hemisphere."
+        )
+
+
+def _population_like(sites: Sites, summary: PopulationSummary) -> int:
+    group = summary.population.removesuffix(summary.hemisphere).removesuffix("-")
+    group = "" if group == "all" else group
+    sided = {place: each for place, each in enumerate(sites.populations) if _agree(each.hemisphere, summary.hemisphere)}
+    if not sided:
+        require_hemisphere(sites.populations[0].hemisphere, summary)
+    named = [place for place, each in sided.items() if each.name == summary.population]
+    fitting = named or [place for place, each in sided.items() if _agree(each.group, group)]
+    if not fitting:
+        raise DataError(
+            f"The template is of the group '{printable(group)}', and the data has "
+            f"{listing(each.group for each in sided.values())}. Name that group with --group, or, to score the "
+            "template on other people, pick them with --select and no --group-column."
+        )
+    if len(fitting) > 1:
+        raise DataError(
+            f"A template is scored on one population, and the data has {listing(each.name for each in sided.values())}"
+            ". Narrow it with --hemisphere and --select."
+        )
+    return fitting[0]
+
+
+def _agree(first: str, second: str) -> bool:
+    """A label that is not known contradicts nothing."""
+    return first == second or not (first and second)
+
+
+def _require_same_units(name: str, subjects: Subjects, summary: PopulationSummary) -> None:
+    ratios = subjects.view_means().mean(axis=0) / summary.divisors
+    far = is_far(np.log2(np.maximum(ratios, np.finfo(float).tiny)))
+    if far.any():
+        view = int(far.argmax())
+        raise DataError(
+            f"At {printable(name)}, edge weights in '{printable(summary.views[view])}' are {ratios[view]:.3g} times "
+            "those behind the template. Bring the data to the template's units."
+        )

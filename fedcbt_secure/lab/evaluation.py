@@ -1,0 +1,271 @@
+"""Cross-validation of ways to learn a template, and scores of a saved one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..arguments import checked
+from ..core.policy import FEWEST_SUBJECTS
+from ..core.settings import HARMONISING, QUESTIONS, RANGES, Settings
+from ..data.subjects import MAX_MAGNITUDE, pooled, to_edges
+from ..errors import DataError, SettingsError
+from ..learning import scores
+from ..learning.median import geometric_median
+from ..learning.scaled import Scaled, study_divisors
+from ..nodes.observer import Observer
+from ..results.folder import read_result
+from .counterparts import counterparts
+from .harmonised_folds import fold_of
+from .harmonising import with_levels
+from .intervals import Record, summarised
+from .kept_runs import Lasting, Run
+from .local_study import LocalStudy
+from .runner import Runner
+from .sites import Hospitals, Sites
+
+MEASURES = ("fd", "excess_percent", "correlation", *(f"kl_{name}" for name in scores.CENTRALITIES))
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """`who` learns: 'cohorts' (a secure study), 'singles' (the paper's schedule), 'alone' or 'pooled'.
+
+    A baseline cannot harmonise, so it learns from subjects that a study with the settings `harmonised_by` has.
+    """
+
+    name: str
+    settings: Settings
+    who: str = "cohorts"
+    harmonised_by: Settings | None = None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`results` has a row for each population, strategy, seed, fold and hospital; `summary` averages them.
+
+    `inherited` counts the learning runs that an earlier release had left in the folder, by release.
+    """
+
+    results: list[Record]
+    summary: list[Record]
+    inherited: dict[str, int] = field(default_factory=dict)
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.results)
+
+    def _repr_html_(self) -> str:
+        return pd.DataFrame(self.summary).to_html(index=False)
+
+
+@checked(data=["hospitals"], keywords=Settings)
+def evaluate(
+    hospitals: Hospitals,
+    settings: Settings | None = None,
+    *,
+    folds: int = 5,
+    seeds: int = 1,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    scheduler: str | None = None,
+    observer: Observer | None = None,
+    **changes: Any,
+) -> Evaluation:
+    """Cross-validate a configuration beside its baselines. With `out`, finished runs are kept there."""
+    settings, sites = Settings.given(settings, changes), Sites.of(hospitals)
+    if settings.harmonise and not settings.covariates and "covariates" not in changes:
+        settings = settings.changed(covariates=sites.covariates)
+    settings = with_levels(sites, settings)
+    # A baseline learns templates and nothing else: one hospital alone could answer no other question.
+    exact = settings.changed(
+        epsilon=None, protocol="pairwise", **{name: getattr(Settings(), name) for name in QUESTIONS | HARMONISING}
+    )
+    strategies = [
+        Strategy("federated", settings),
+        Strategy("direct", settings.changed(method="direct")),
+        Strategy("alone", exact, "alone", settings if settings.harmonise else None),
+        Strategy("pooled", exact, "pooled", settings if settings.harmonise else None),
+    ]
+    with Runner(out, scheduler=scheduler, observer=observer) as runner:
+        return cross_validate(sites, strategies, folds, seeds, runner, overwrite)
+
+
+@checked(data=["hospitals"])
+def reproduce(
+    hospitals: Hospitals,
+    *,
+    rounds: int | None = None,
+    seed: int = 0,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    scheduler: str | None = None,
+    observer: Observer | None = None,
+) -> Evaluation:
+    """The experiment of Bayram & Rekik 2021 in three folds, with the secure default beside it."""
+    paper = Settings(recipe="paper", method="dgn", rounds=rounds, seed=seed, protocol="plain")
+    strategies = [
+        Strategy("no federation (unprotected)", paper, "alone"),
+        Strategy("plain (unprotected)", paper.changed(aggregation="plain", fraction=0.91), "singles"),
+        Strategy("temporal (unprotected)", paper.changed(fraction=1 / 3), "singles"),
+        Strategy("secure default", Settings(rounds=rounds, seed=seed)),
+        Strategy("secure direct", Settings(method="direct", seed=seed)),
+    ]
+    with Runner(out, scheduler=scheduler, observer=observer) as runner:
+        return cross_validate(Sites.of(hospitals), strategies, 3, 1, runner, overwrite)
+
+
+def check_folds(sites: Sites, settings: Settings, folds: int) -> None:
+    """Find bad data now, in this process, and not in the middle of the runs."""
+    sites.require_same("cross-validation")
+    LocalStudy(sites, settings, least_subjects=FEWEST_SUBJECTS)
+    fewest = min(len(part) for held in sites.holdings.values() for part in held.values())
+    if fewest < folds or fewest - -(-fewest // folds) < FEWEST_SUBJECTS:
+        raise DataError(
+            f"A hospital has {fewest} subjects in a population, too few for {folds} folds. Use fewer folds or "
+            "hospitals."
+        )
+
+
+def cross_validate(
+    sites: Sites, strategies: Sequence[Strategy], folds: int, seeds: int, runner: Runner, overwrite: bool
+) -> Evaluation:
+    if not (2 <= folds <= 100 and 1 <= seeds <= 100):
+        raise SettingsError("Choose 2 to 100 folds and 1 to 100 seeds.")
+    first_seed = strategies[0].settings.seed
+    if first_seed + seeds - 1 > RANGES["seed"][2]:
+        raise SettingsError(f"Repeats count up from the seed, and {first_seed} leaves no room. Choose a smaller one.")
+    check_folds(sites, strategies[0].settings, folds)
+    runner.claim(overwrite, sites, strategies, folds, seeds)
+    splits = [(fold, folds, first_seed + seed) for seed in range(seeds) for fold in range(folds)]
+    learnt = iter(runner.map("learning", [_learning(sites, split, each) for split in splits for each in strategies]))
+    harmonising = [each.settings for each in strategies[:1] if each.settings.harmonise]
+    runs = [
+        Run(_score_fold, (sites, split, {each.name: next(learnt) for each in strategies}, *harmonising))
+        for split in splits
+    ]
+    evaluation = _evaluation([row for rows in runner.map("scoring", runs) for row in rows])
+    return replace(evaluation, inherited=dict(runner.inherited))
+
+
+def _learning(sites: Sites, split: tuple[int, int, int], strategy: Strategy) -> Run:
+    """Releases agree closely on exact templates, but spend a DP budget differently."""
+    count = len(sites.holdings) if strategy.who == "alone" else 1
+    shapes = [(count, population.edge_count) for population in sites.populations]
+    lasting = Lasting(partial(_are_templates, shapes), mix=not strategy.settings.is_private)
+    return Run(learn_fold, (sites, split, strategy), lasting)
+
+
+def _are_templates(shapes: Sequence[tuple[int, int]], learnt: Any) -> bool:
+    try:
+        arrays = [np.array(each, np.float64) for each in learnt]
+    except (TypeError, ValueError, OverflowError):
+        return False
+    return [each.shape for each in arrays] == shapes and all((np.abs(each) < MAX_MAGNITUDE).all() for each in arrays)
+
+
+def shared_divisors(sites: Sites) -> np.ndarray:
+    return study_divisors([part for held in sites.holdings.values() for part in held.values()])
+
+
+def learn_fold(sites: Sites, split: tuple[int, int, int], strategy: Strategy) -> list[list[np.ndarray]]:
+    """Templates by population: one for all hospitals, or one for each. Test subjects are dropped first."""
+    training, _ = fold_of(sites, split, strategy.harmonised_by)
+    settings, divisors = strategy.settings.changed(seed=split[2]), shared_divisors(training)
+    if strategy.who == "alone":
+        studies = [replace(training, holdings={name: held}) for name, held in training.holdings.items()]
+    elif strategy.who == "pooled":
+        studies = [replace(training, holdings={"pool": training.pooled()})]
+    else:
+        studies = [training]
+    outcomes = [
+        LocalStudy(
+            each,
+            settings,
+            cohorts=None if strategy.who == "cohorts" else [[name] for name in each.holdings],
+            least_subjects=FEWEST_SUBJECTS,
+            unprotected=strategy.who != "cohorts",
+            divisors=None if strategy.who == "cohorts" else divisors,
+        ).run()
+        for each in studies
+    ]
+    return [
+        [np.asarray(outcome.populations[index].template) for outcome in outcomes]
+        for index in range(len(sites.populations))
+    ]
+
+
+def _score_fold(
+    sites: Sites, split: tuple[int, int, int], learnt: Mapping[str, Any], harmonising: Settings | None = None
+) -> list[Record]:
+    training, test = fold_of(sites, split, harmonising)
+    divisors, rows = shared_divisors(training), []
+    for index, population in enumerate(sites.populations):
+        floor = geometric_median(Scaled(pooled(training.parts(index)), divisors))
+        for place, (hospital, subjects) in enumerate(zip(test.holdings, test.parts(index), strict=True)):
+            templates = {name: np.array(each[index][place % len(each[index])]) for name, each in learnt.items()}
+            rows += _scored(templates, floor, Scaled(subjects, divisors), population.name, hospital, split[2], split[0])
+    return rows
+
+
+@checked(data=["hospitals"])
+def score_saved(template: str | Path, hospitals: Hospitals) -> Evaluation:
+    """Score a study's template, in its own units, on new subjects. The floor is theirs, so it is a hard one.
+
+    Of data with several groups or hemispheres, the template's own are scored.
+    """
+    saved = read_result(Path(template))
+    summary, divisors = saved.summary, np.array(saved.summary.divisors)
+    aligned = counterparts(Sites.of(hospitals), summary)
+    floor = geometric_median(Scaled(pooled(list(aligned.values())), divisors))
+    templates = {"template": to_edges(saved.template), "direct": to_edges(saved.direct)}
+    rows = [
+        _scored(templates, floor, Scaled(part, divisors), summary.population, name) for name, part in aligned.items()
+    ]
+    return _evaluation([row for each in rows for row in each])
+
+
+def _scored(
+    templates: Mapping[str, np.ndarray],
+    floor: np.ndarray,
+    test: Scaled,
+    population: str,
+    hospital: str,
+    seed: int = 0,
+    fold: int = 0,
+) -> list[Record]:
+    floor_fd, centralities, rows = (
+        scores.frobenius_distances(floor, test).mean(),
+        scores.mean_centralities(test),
+        [],
+    )
+    for strategy, template in templates.items():
+        by_view = scores.frobenius_distances(template, test).mean(axis=0)
+        measures = (
+            by_view.mean(),
+            100 * (by_view.mean() / floor_fd - 1) if floor_fd else 0,
+            scores.correlation(template, floor),
+            *scores.topology_divergence(template, centralities),
+        )
+        rows.append(
+            {
+                "population": population,
+                "strategy": strategy,
+                "seed": seed,
+                "fold": fold + 1,
+                "hospital": hospital,
+            }
+            | dict(zip(MEASURES, map(float, measures), strict=True))
+            | {"floor_fd": float(floor_fd)}
+            | {f"fd_{view}": float(fd) for view, fd in zip(test.subjects.views, by_view, strict=True)}
+        )
+    return rows
+
+
+def _evaluation(results: list[Record]) -> Evaluation:
+    # Hospitals of one fold share a template, so folds, not hospitals, are the repeats.
+    by_fold = summarised(results, ("population", "strategy", "seed", "fold"), MEASURES)
+    return Evaluation(results, summarised(by_fold, ("population", "strategy"), MEASURES))

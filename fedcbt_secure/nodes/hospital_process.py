@@ -1,0 +1,109 @@
+"""A hospital as a real process: dialling, padding its replies, and outlasting lost connections."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from ..core.course import Outcome
+from ..core.keys import PrivateKey
+from ..core.ledger import Ledger
+from ..core.study import Study
+from ..errors import FedCBTError, NetworkError, StorageError, StudyStopped
+from ..transport import messages
+from ..transport.client import Client
+from .hospital import Hospital, refusal_of
+from .observer import Observer
+
+# A coordinator that is busy, and so silent, looks just like one that forgot us. Greeting again is harmless.
+_SILENCE_SECONDS = 300.0
+_DECLINE_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Route:
+    """How a hospital reaches the coordinator, and for how many seconds it keeps trying."""
+
+    address: str
+    proxy: str | None = field(default=None, repr=False)  # it may hold a password
+    wait: float = 3600.0
+
+
+def check_connection(hospital: Hospital, key: PrivateKey, route: Route) -> None:
+    """Raise unless the coordinator accepts this key and holds the same study. Only the study's digest is sent."""
+    with _client(hospital.study, key, route) as client:
+        client.connect(route.wait)
+        client.send(hospital.check())
+        frame = client.receive(route.wait)
+        if frame is None:
+            raise NetworkError("The coordinator let this hospital in, but did not reply. Try again.")
+        hospital.handle(frame)
+
+
+def decline(study: Study, key: PrivateKey, route: Route, ledger: Ledger, fault: FedCBTError) -> bool:
+    """Tell a coordinator that answers at once that this hospital will not come, but not why. True if it was told."""
+    frame = messages.encode(refusal_of(study, fault))
+    with contextlib.suppress(FedCBTError), _client(study, key, route) as client:
+        client.connect(min(route.wait, _DECLINE_SECONDS))
+        ledger.log(study.digest, "refusal", (), frame)
+        client.send(frame)
+        return True
+    return False
+
+
+def take_part(
+    hospital: Hospital, key: PrivateKey, route: Route, store: Callable[[Outcome], None], observer: Observer
+) -> None:
+    """Answer the coordinator, through any number of lost connections, until the result is stored."""
+    hospital.reserve()
+    if hospital.study.settings.is_private:
+        hospital.warm_up()
+        hospital.gate.padding = partial(padded, observer=observer)
+    with _client(hospital.study, key, route) as client:
+        while hospital.outcome is None:
+            observer.note(f"Dialling {route.address}, for up to {route.wait:g} seconds.")
+            client.connect(route.wait)
+            observer.note(f"Connected to the coordinator at {route.address}.")
+            _answer_until_cut_off(hospital, client, observer)
+        store(hospital.outcome)
+        client.send(hospital.receipt())
+
+
+def _answer_until_cut_off(hospital: Hospital, client: Client, observer: Observer) -> None:
+    client.send(hospital.hello())
+    while hospital.outcome is None and (frame := client.receive(_SILENCE_SECONDS)) is not None:
+        try:
+            if reply := hospital.handle(frame):
+                client.send(reply)
+        except FedCBTError as fault:
+            if not isinstance(fault, StudyStopped):
+                with contextlib.suppress(StorageError):
+                    client.send(hospital.refusal(fault))
+            raise
+        if progress := hospital.course.progress:
+            observer.progress(*progress)
+
+
+@contextlib.contextmanager
+def padded(interval: float, observer: Observer) -> Iterator[None]:
+    """The time that work on subjects takes must not tell how many there are.
+
+    Only that work is timed. Whatever else a message makes the hospital do cannot use up the interval.
+    """
+    began = time.monotonic()
+    try:
+        yield
+    finally:
+        if interval:
+            if (taken := time.monotonic() - began) > interval:
+                observer.note(
+                    f"A reply took {taken:.2f} s, over the study's interval of {interval:.2g} s, so its time shows "
+                    "roughly how many subjects are here. Ask for a longer --reply-interval in the next study."
+                )
+            time.sleep(-(time.monotonic() - began) % interval)
+
+
+def _client(study: Study, key: PrivateKey, route: Route) -> Client:
+    largest = messages.largest_message(study)
+    return Client(route.address, key.transport, study.coordinator.transport_key, largest, route.proxy)

@@ -1,1 +1,0 @@
-"""Differential privacy: randomness, the Gaussian mechanism, accounting, and the ledger."""

@@ -1,0 +1,136 @@
+"""The consent sheet: what a privacy officer reads and signs before a study runs."""
+
+import math
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+
+from ..core.study import Study
+from ..results.consent import statement, temporal_effect
+from ..statistics.headcount import least_in_each_population
+from ..text import listing
+from . import detectable
+from .forecast import expected_noise
+from .publishing import Publishing, of_release
+
+_FALSE_ALARMS = 0.01
+_TYPICAL_SIZES = (100, 300, 1000)
+_UNSTATED = "Not stated. Ask the study's lead."
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """`terms` are names with their values, and `sections` are headings with their sentences."""
+
+    study: str
+    fingerprint: str
+    publishing: Publishing
+    risk: list[str]
+    terms: dict[str, str]
+    sections: dict[str, list[str]]
+
+
+def sheet_of(study: Study, subjects: int | None = None) -> Sheet:
+    """`subjects` is a rough total over all hospitals and groups, for the forecast."""
+    risk = _private_risk(study) if study.settings.is_private else _exact_risk()
+    sections = {"What is learnt": _what_is_learnt(study), **statement(study), "Forecast": _forecast(study, subjects)}
+    return Sheet(study.name, study.fingerprint, _publishing(study), risk, _terms(study), sections)
+
+
+def most_found(study: Study, false_alarms: float, noise_factor: float = 1.0) -> float:
+    """The largest share of participants that any test can point out, if it accuses so many of the others.
+
+    The lesser of two bounds: that of (epsilon, delta), and that of Gaussian releases with no credit for sampling
+    (Dong, Roth & Su 2022, corollary 3.3). `noise_factor` is the part of the noise that the attacker does not know.
+    """
+    budget, normal = study.budget, NormalDist()
+    mu = math.sqrt(budget.repeats * sum(each.steps / each.noise**2 for each in budget.releases)) / noise_factor
+    by_epsilon = math.exp(min(budget.epsilon(noise_factor), 50)) * false_alarms + budget.delta
+    return min(by_epsilon, normal.cdf(normal.inv_cdf(false_alarms) + mu))
+
+
+def _publishing(study: Study) -> Publishing:
+    later = of_release(study.budget.epsilon() if study.settings.is_private else None)
+    will = "will be safe to publish" if later.is_safe else "will not be safe to publish without review"
+    return replace(later, verdict=f"The results {will}.")
+
+
+def _private_risk(study: Study) -> list[str]:
+    found, found_by_all = (
+        math.ceil(100 * most_found(study, _FALSE_ALARMS, factor)) for factor in (1.0, study.honest_in_a_sum**-0.5)
+    )
+    return [
+        "Suppose that someone already holds a person's scan, and tests whether that person took part. With a test "
+        f"that wrongly points at 1 in 100 outsiders, they find at most {found} in 100 participants. Guessing finds 1.",
+        f"That limit is proved, and holds for the coordinator too, with up to {study.settings.colluders} of the "
+        f"hospitals on its side. With all other hospitals on its side, it is {found_by_all} in 100.",
+        f"This study spends epsilon {study.settings.epsilon:g} in each hospital's ledger. Later studies of the same "
+        "people add to that.",
+    ]
+
+
+def _exact_risk() -> list[str]:
+    return [
+        "Suppose that someone already holds a person's scan, and tests whether that person took part. With a test "
+        "that wrongly points at 1 in 100 outsiders, they can find most participants: 75 to 100 in 100, in an audit on "
+        "public data. In a study of patients, that reveals a diagnosis.",
+        "This study has no differential privacy, so nothing limits that risk but who gets to see the results.",
+        "One exact study makes a hospital's ledger unbounded for these people, for good. No later study of them fits "
+        "under a cap on epsilon, and none can promise them a limit.",
+    ]
+
+
+def _terms(study: Study) -> dict[str, str]:
+    terms = study.terms
+    return {
+        "Purpose": terms.purpose or _UNSTATED,
+        "Responsible party": terms.responsible or _UNSTATED,
+        "Ethics reference": terms.ethics or _UNSTATED,
+        "Retention": terms.retention or _UNSTATED,
+        "Withdrawal": terms.withdrawal or _UNSTATED,
+        "Coordinator": study.coordinator.name,
+        "Hospitals": listing(study.names, len(study.names)),
+    }
+
+
+def _what_is_learnt(study: Study) -> list[str]:
+    settings, covariates = study.settings, study.settings.covariates
+    sides = " The hemispheres are lh (left) and rh (right)." if study.populations[0].hemisphere in ("lh", "rh") else ""
+    rounds = f"at most {study.rounds} rounds, " if study.rounds else ""
+    return [
+        "A template is one typical brain network for a population: a number for each pair of brain regions.",
+        f"Populations: {listing((each.name for each in study.populations), len(study.populations))}, over "
+        f"{max(len(each.regions) for each in study.populations)} regions ({study.atlas} atlas).{sides}",
+        f"The measures, or views, that templates are made from: {listing(study.views, len(study.views))}.",
+        *study.coverage.sentences(),
+        *(f"A statistical test of the contrast {name}, across the brain." for name in settings.contrasts),
+        *([f"Each subject's {listing(covariates, len(covariates))} will be used too."] if covariates else []),
+        f"Method {settings.method}, recipe {settings.recipe}, {rounds}protocol {settings.protocol}. "
+        + temporal_effect(study),
+    ]
+
+
+def _forecast(study: Study, subjects: int | None) -> list[str]:
+    sizes, groups = [subjects] if subjects else _TYPICAL_SIZES, len({each.group for each in study.populations})
+    if study.settings.is_private:
+        templates = [expected_noise(study, size) for size in sizes]
+    else:
+        templates = [_size_forecast(study, subjects, groups)]
+    return [*templates, *filter(None, (detectable.forecast(study, size / groups) for size in sizes))]
+
+
+def _size_forecast(study: Study, subjects: int | None, groups: int) -> str:
+    least = least_in_each_population(study)
+    holders = sum(map(len, study.coverage.groups_of.values())) / groups
+    needed = groups * math.ceil(least * holders / min(map(study.coverage.fewest_holders, study.cohorts)))
+    rule = (
+        f"With regional measures and hospitals and groups of equal size, the study needs {needed:,} subjects, "
+        f"so that each cohort holds {least:,} in each population{'' if study.coverage.has_all_views else ' and view'}."
+    )
+    if subjects is None:
+        return rule
+    if subjects >= needed:
+        return f"{subjects:,} subjects pass the size rule. {rule}"
+    return (
+        f"{subjects:,} subjects do NOT pass the size rule, so the hospitals would stop. {rule} "
+        "Add subjects or views, or use larger cohorts, fewer regions or --epsilon."
+    )

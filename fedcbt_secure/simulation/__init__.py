@@ -1,1 +1,0 @@
-"""Real studies on one machine, and the runner that spreads many of them over cores."""
