@@ -16,6 +16,7 @@ import time
 import numpy as np
 
 from fedcbt_secure import Settings, read, simulate, synthetic_hospitals
+from fedcbt_secure.analyses.plan import planned
 from fedcbt_secure.analyses.study_file import write_study
 from fedcbt_secure.core.keys import PrivateKey, write_key
 from fedcbt_secure.core.parts import Population
@@ -58,8 +59,8 @@ class Pilot:
         self.keys = {name: PrivateKey.generate(name) for name in (COORDINATOR, *self.names)}
         first, (coordinator, *cards) = self.data[0], (key.card for key in self.keys.values())
         population = Population(name="all", regions=first.regions)
-        self.study = Study.new(
-            "pilot", coordinator, cards, [population], first.views, first.atlas, Settings(**settings)
+        self.study = planned(
+            Study.new("pilot", coordinator, cards, [population], first.views, first.atlas, Settings(**settings))
         )
         write_study(folder / "study.toml", self.study)
         for name, key in self.keys.items():
@@ -69,7 +70,7 @@ class Pilot:
         self.options = {COORDINATOR: ["--listen", f"127.0.0.1:{self.port}", "--reply-timeout", "15", "--wait", "200"]}
         for name in self.names:
             self.options[name] = [f"{name}.npz", "--connect", f"127.0.0.1:{self.port}", "--wait", "200"]
-            self.options[name] += ["--approve", self.study.fingerprint]
+            self.options[name] += ["--approve", self.study.fingerprint, "--no-dp"]
 
     def arguments(self, name):
         role = COORDINATOR if name == COORDINATOR else "hospital"

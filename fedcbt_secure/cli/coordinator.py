@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # Either of these marks a hospital's study as finished, and a checkpoint marks the coordinator's as begun.
 FINISHED = ("report.html", "this-hospital.json")
+DEFAULT_ADDRESS = "127.0.0.1:5577"
 STALE = (*FINISHED, "checkpoint.msgpack")
 
 
@@ -24,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--key", type=Path, required=True, help="the coordinator's private key")
     add(
         "--listen",
-        default="127.0.0.1:5577",
+        default=DEFAULT_ADDRESS,
         metavar="HOST:PORT",
         help="0.0.0.0:PORT lets other machines in (%(default)s)",
     )
@@ -46,6 +47,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--start-with-any",
         action="store_true",
         help="start without a cohort that has not come by the reply timeout",
+    )
+    add(
+        "--drop",
+        type=shared.names,
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="go on without this hospital's cohort, for good",
     )
     shared.add_output(parser)
 
@@ -82,7 +91,7 @@ def run(options: argparse.Namespace) -> None:
 
     study, key = read_study(options.study), read_key(options.key, ask_passphrase)
     study.require_coordinator(key.card)
-    patience = Patience(options.reply_timeout, options.wait, options.start_with_any)
+    patience = Patience(options.reply_timeout, options.wait, options.start_with_any, tuple(options.drop))
     # Its own checkpoint is never replaced, whatever became of the folder's marker.
     is_own, owner = checkpoint.is_checkpoint_of(options.out / checkpoint.NAME, study), owner_of(study, key)
     with (

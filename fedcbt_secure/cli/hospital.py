@@ -13,7 +13,7 @@ from ..text import listing, printable
 from . import data_options
 from . import options as shared
 from .console import say, warn_about
-from .coordinator import FINISHED, draw_report, owner_of, store_files
+from .coordinator import DEFAULT_ADDRESS, FINISHED, draw_report, owner_of, store_files
 from .keygen import ask_passphrase
 from .logs import is_unattended, without_ids
 
@@ -37,12 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     data_options.add_data(parser)
     data_options.add_groups(parser)
     add("--key", type=Path, required=True, help="this hospital's private key")
-    add(
-        "--connect",
-        default="127.0.0.1:5577",
-        metavar="HOST:PORT",
-        help="the coordinator's address (%(default)s)",
-    )
+    add("--connect", metavar="HOST:PORT", help="the coordinator's address (the study file's)")
     add(
         "--proxy",
         metavar="URL",
@@ -50,6 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "FEDCBT_PROXY_PASSWORD",
     )
     add("--approve", metavar="FINGERPRINT", help="consent to the study with this fingerprint; needed once")
+    add("--no-dp", action="store_true", help="accept a study without differential privacy")
     add(
         "--check",
         action="store_true",
@@ -73,7 +69,6 @@ def run(options: argparse.Namespace) -> None:
     from ..analyses.study_file import read_study
     from ..core.keys import read_key
     from ..core.ledger import Ledger
-    from ..hospital.harmonising import require_harmonising
     from ..nodes.hospital_process import Route, check_connection, decline
     from ..transport.proxy import Proxy
     from ..workspace import sole_use
@@ -82,9 +77,9 @@ def run(options: argparse.Namespace) -> None:
         raise SettingsError("Say where the result should go with --out DIR, or only test with --check.")
     if options.proxy:
         Proxy.parse(options.proxy)
-    route = Route(options.connect, options.proxy, options.wait or (_CHECK_SECONDS if options.check else _DIAL_SECONDS))
     study, key = read_study(options.study), read_key(options.key, ask_passphrase)
-    require_harmonising(study.settings, options.save_harmonised)
+    address = options.connect or study.address or DEFAULT_ADDRESS
+    route = Route(address, options.proxy, options.wait or (_CHECK_SECONDS if options.check else _DIAL_SECONDS))
     ledger_path = options.ledger or options.key.resolve().with_suffix(".ledger")
     ledger = Ledger(ledger_path)
     _require_approval(options, study, ledger)
@@ -92,7 +87,7 @@ def run(options: argparse.Namespace) -> None:
         check_connection(_admitted(options, study, key, _policy(options), ledger), key, route)
         say("The coordinator accepts this key and holds the same study. Nothing derived from data was sent.")
         return
-    lock = ledger_path.with_name(f".{ledger_path.name}.{study.digest.hex()[:16]}.lock")
+    lock = ledger_path.with_name(f".{ledger_path.name}.{study.digest.hex()[:16]}.running")
     with sole_use(lock, f"Another process is already running this study on the ledger {ledger_path}. Stop it first."):
         try:
             policy = _policy(options)
@@ -108,8 +103,6 @@ def run(options: argparse.Namespace) -> None:
 def _take_part(
     options: argparse.Namespace, hospital: "Hospital", key: "PrivateKey", policy: "Policy", route: "Route"
 ) -> None:
-    from ..hospital.harmonised_files import read_fits, save_harmonised, write_fits
-    from ..hospital.harmonising import fits_in, small_cell_notes
     from ..nodes.hospital_process import take_part
     from ..results.folder import require_result_of
     from ..results.own_notes import own_cautions, write_own_notes
@@ -120,13 +113,10 @@ def _take_part(
 
     def store(outcome: "Outcome") -> None:
         progress.close()
-        if study.settings.harmonise:
-            write_fits(out, study, fits_in(outcome))
         store_files(study, outcome, out)
         cautions = own_cautions(
             study, [each for each in hospital.ledger.studies() if each.population == policy.population]
         )
-        cautions += tuple(small_cell_notes(hospital.held, outcome))
         write_own_notes(out, study, cautions)
         for caution in cautions:
             say(caution)
@@ -143,9 +133,6 @@ def _take_part(
         else:
             take_part(hospital, key, route, store, progress)
             _draw_own_page(options, hospital)
-        if saved:
-            save_harmonised(hospital.held, read_fits(out, study), saved)
-            say(f"For this hospital only, its harmonised subjects: {saved}")
         if not (out / "report.html").exists():
             draw_report(out)
 
@@ -154,8 +141,7 @@ def _draw_own_page(options: argparse.Namespace, hospital: "Hospital") -> None:
     from ..lab.own_fit import own_fit
     from ..report.own_page import save_own_page
 
-    assert hospital.outcome
-    fit = own_fit(hospital.held, hospital.outcome, _other_hemisphere(options, hospital.study))
+    fit = own_fit(hospital, _other_hemisphere(options, hospital.study))
     for warning in fit.warnings:
         say(warning)
     say(f"For this hospital only, its own data beside the study's: {save_own_page(fit, options.out)}")
@@ -200,20 +186,13 @@ def _admitted(
 ) -> "Hospital":
     """The hospital, once its data, its policy and its ledger let the study in."""
     from ..nodes.hospital import Hospital
-    from ..statistics.own_regression import sitting_out_notes
 
     dataset = _own_dataset(options, study, study.member(key.card).name)
     with _hiding(dataset.ids if _hides_ids(options) else ()):
         subjects = _own_subjects(options, study, dataset)
-        hospital = Hospital(
-            study, key, subjects, policy, ledger, device=options.device, allow_change=options.allow_change
-        )
-    sizes = (
-        f"{len(part)} subjects in {each.name}" for part, each in zip(hospital.data, study.populations, strict=True)
-    )
-    say(f"The data fits the study: {listing(sizes)}.")
-    for note in sitting_out_notes(hospital.held):
-        print(printable(note), file=sys.stderr)
+        consent = {"allow_change": options.allow_change, "no_dp": options.no_dp}
+        hospital = Hospital(study, key, subjects, policy, ledger, device=options.device, **consent)
+    say(f"The data fits the study: {listing(f'{len(part)} subjects in {name}' for name, part in subjects.items())}.")
     return hospital
 
 

@@ -53,6 +53,9 @@ def add_questions(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     add("--contrast-on", choices=CHOICES["contrast_on"], help=QUESTIONS["contrast_on"])
     add("--holdout", type=number, metavar="X", help=QUESTIONS["holdout"])
     add("--view-means", action=argparse.BooleanOptionalAction, help=QUESTIONS["view_means"])
+    add("--range", dest="ranges", action="append", metavar="NAME=LOW:HIGH", help=QUESTIONS["ranges"])
+    add("--levels", action="append", metavar="NAME=A,B", help=QUESTIONS["levels"])
+    add("--analysis", dest="analyses", type=names, action="extend", metavar="NAME", help=QUESTIONS["analyses"])
     return group
 
 
@@ -60,7 +63,6 @@ def add_harmonising(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("other scanners")
     group.add_argument("--harmonise", action=argparse.BooleanOptionalAction, help=HARMONISING["harmonise"])
     group.add_argument("--harmonise-on", choices=CHOICES["harmonise_on"], help=HARMONISING["harmonise_on"])
-    group.add_argument("--levels", action="append", metavar="NAME=A,B", help=HARMONISING["levels"])
     return group
 
 

@@ -40,7 +40,7 @@ class Progress(Observer):
         self.note(
             f"{len(study.names)} hospitals in {len(study.cohorts)} cohort(s), {protection}. {temporal_effect(study)}"
         )
-        if study.settings.rounds and not study.rounds:
+        if study.settings.rounds and not any(each.is_round for each in study.releases.values()):
             self.note("This study trains no DGN, so --rounds has no effect. For one, add --method dgn.")
         if study.settings.is_private and self._subjects:
             self.note(expected_noise(study, self._subjects, is_total=False))

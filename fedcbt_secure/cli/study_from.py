@@ -5,13 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..core.settings import (
-    ALL_MEANINGS,
-    FIRST_REPLY_INTERVAL,
-    HARMONISING,
-    ONLY_WITH_DP,
-    Settings,
-)
+from ..core.settings import ALL_MEANINGS, HARMONISING, ONLY_WITH_DP, Settings
 from ..errors import SettingsError
 from ..text import printable, suggestion
 from . import options as shared
@@ -51,17 +45,20 @@ def settings_after(earlier: "Study", options: argparse.Namespace) -> Settings:
             raise SettingsError(f"There is no setting '{printable(name)}' to reset. {suggestion(name, known)}")
     if options.no_dp or not before.is_private:
         dropped += ["epsilon", *ONLY_WITH_DP, *(["protocol"] if options.protocol else [])]
-    if earlier.format == 1 and before.reply_interval == FIRST_REPLY_INTERVAL:
-        dropped.append("reply_interval")
     if options.harmonise is False or "harmonise" in dropped:
         dropped += HARMONISING
     if options.contrasts == [] or "contrasts" in dropped:
         dropped.append("contrast_on")
     base = before.changed(**{name: getattr(Settings(), name) for name in dropped})
-    covariates = base.covariates if options.covariates is None else options.covariates
-    levels = {name: each for name, each in base.levels_by_covariate.items() if name in covariates}
-    settings = shared.settings_from(options, base.changed(levels=levels))
-    return settings.changed(levels=levels | settings.levels_by_covariate) if settings.harmonise else settings
+    settings = shared.settings_from(options, base.changed(levels=(), ranges=()))
+    still_open = set(settings.covariates) - settings.variables.keys()
+
+    def kept(declarations: Sequence[str]) -> list[str]:
+        return [each for each in declarations if each.partition("=")[0] in still_open]
+
+    return settings.changed(
+        levels=[*kept(base.levels), *settings.levels], ranges=[*kept(base.ranges), *settings.ranges]
+    )
 
 
 def layout_after(earlier: "Study", options: argparse.Namespace) -> Layout:

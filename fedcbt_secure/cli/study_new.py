@@ -27,8 +27,9 @@ _TERMS = {
 }
 _CHOOSE = (
     "Choose how subjects are protected.",
-    "--epsilon 4 bounds what anyone can learn of a subject. It adds noise: little to a template, much to a contrast.",
-    "--no-dp gives exact results, from which someone who holds a scan can tell that it took part, and in which group.",
+    "--epsilon 8 bounds what anyone can learn of a subject, and adds a little noise. Start there.",
+    "--epsilon 50 is nearly exact. It still keeps subjects from being rebuilt, but may show who took part.",
+    "--no-dp is exact. Its sums are personal data, and every hospital must pass its own --no-dp.",
 )
 
 
@@ -37,6 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "cards", type=Path, nargs="*", metavar="CARD", help="each hospital's card; with --from, new ones"
     )
     parser.add_argument("--coordinator", type=Path, metavar="CARD", help="the coordinator's card")
+    parser.add_argument("--address", metavar="HOST:PORT", help="where hospitals reach the coordinator")
     parser.add_argument("--name", help="what the study is called (study)")
     parser.add_argument("--groups", type=shared.names, metavar="A,B", help="learn a template for each group")
     shared.add_output(parser, what="FILE.toml")
@@ -44,9 +46,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_holdings(parser)
     add_earlier_study(parser)
     data_options.add_data(parser, "--like")
-    shared.add_questions(parser).add_argument(
-        "--covariates", type=shared.names, action="extend", metavar="A,B", help=QUESTIONS["covariates"]
-    )
+    ask = shared.add_questions(parser).add_argument
+    ask("--covariates", type=shared.names, action="extend", metavar="A,B", help="their order (all that are declared)")
+    ask("--outcome", dest="outcomes", type=shared.names, action="extend", metavar="NAME", help=QUESTIONS["outcomes"])
     shared.add_harmonising(parser)
     shared.add_settings(parser)
     parser.epilog = "Give --atlas and --views, or --like DATA to take the names of regions and views from an example."
@@ -57,6 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from ..analyses.plan import planned
     from ..analyses.study_file import is_study_file, read_study, write_study
     from ..files import refuse_overwrite
     from .succession import differences, what_hospitals_are_asked
@@ -68,6 +71,7 @@ def run(options: argparse.Namespace) -> None:
         raise StorageError(f"{options.out} is not a study file, so --overwrite leaves it alone. Choose another --out.")
     study = _study(options, earlier)
     study.require_protection()
+    study = planned(study)
     write_study(options.out, study)
     for sentence in (*study.coverage.sentences(), *(differences(study, earlier) if earlier else ())):
         say(sentence)
@@ -99,6 +103,7 @@ def _study(options: argparse.Namespace, earlier: "Study | None") -> "Study":
     from ..core.keys import read_card
     from ..core.parts import Terms
     from ..core.study import Study
+    from ..transport.sockets import Address
     from .succession import with_kept_cohorts
 
     coordinator = earlier.coordinator if earlier and not options.coordinator else read_card(options.coordinator)
@@ -111,6 +116,8 @@ def _study(options: argparse.Namespace, earlier: "Study | None") -> "Study":
         name, terms, groups, settings = "study", Terms(), [""], shared.settings_from(options)
         regions, views, atlas, are_measures = layout_from(options)
     groups = list(dict.fromkeys(groups)) if options.groups is None else options.groups or [""]
+    if options.covariates is None:
+        settings = settings.changed(covariates=list(dict.fromkeys([*settings.covariates, *settings.variables])))
     keeps_cohorts = earlier and not options.cohort
     study = Study.new(
         name if options.name is None else options.name,
@@ -123,6 +130,8 @@ def _study(options: argparse.Namespace, earlier: "Study | None") -> "Study":
         [[each.name for each in hospitals]] if keeps_cohorts else options.cohort,
         msgspec.structs.replace(terms, **{key: text for key in _TERMS if (text := getattr(options, key)) is not None}),
     )
+    address = str(Address.parse(options.address)) if options.address else earlier.address if earlier else ""
+    study = msgspec.structs.replace(study, address=address)
     return with_kept_cohorts(study, earlier) if earlier and keeps_cohorts else study
 
 

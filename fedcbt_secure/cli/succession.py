@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import msgspec
 
+from ..core.admission import cohort_digest, cohort_in_words
 from ..core.study import Cohort, Study, default_cohorts
 from ..errors import SettingsError
 from ..secagg.protocol import LEAST_PARTIES
-from ..study.membership import cohort_digest, cohort_in_words
 from ..text import listing
 
 

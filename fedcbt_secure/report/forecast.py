@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from ..analyses.template import Template
 from ..core.study import Study
 from ..learning.average import drowned
 
 # Of cortical networks whose mean edge weight is 1: the variance of a template's edges, and a subject's
 # root-mean-square gap from it with one view. Gaps in several views partly cancel.
 _PATTERN, _GAP = 0.33, 0.5
-# Steps on the DGN's weights leave about this much more of their noise than denoised direct steps do.
-_LEFT_BY_TRAINING = 4
 # What the divisors and the rows' one length leave, at any usual epsilon.
 _LEAST_ERROR = 0.015
 _CLOSE = 0.06
@@ -30,20 +31,18 @@ class Forecast:
 def forecast(study: Study, subjects: float) -> Forecast:
     """`subjects` are those of one population, at all hospitals."""
     # A view that few hospitals hold weighs more, and so does its noise.
-    weights = map(study.coverage.view_weights, range(len(study.populations)))
-    subjects /= max(float((each**2).mean()) for each in weights) ** 0.5
+    holders = [study.coverage.holders(population) for population in range(len(study.populations))]
+    counts = [np.maximum(study.coverage.view_counts(names), 1) / len(names) for names in holders]
+    subjects /= max(float(np.mean(each**-2.0)) for each in counts) ** 0.5
     edges = max(population.edge_count for population in study.populations)
-    precisions, square_error = {"direct": 0.0, "train": 0.0}, _PATTERN
-    for release in study.budget.releases:
-        for step in range(release.first_step, release.first_step + release.steps):
-            if release.purpose in precisions:
-                # What the template still misses lengthens every subject's gap, and the noise with it.
-                square_gap = _GAP**2 / len(study.views) + square_error
-                noise = study.noise_in_sum(release.purpose, step, len(study.names))
-                precisions[release.purpose] += (subjects * release.sample_rate / noise) ** 2 / (edges * square_gap)
-                variance = 1 / (precisions["direct"] + precisions["train"] / _LEFT_BY_TRAINING)
-                square_error = drowned(_PATTERN, variance, edges)
-    return Forecast(precisions["direct"] ** -0.5, (square_error + _LEAST_ERROR**2) ** 0.5)
+    precision, square_error = 0.0, _PATTERN
+    for analysis, release in study.releases:
+        if analysis == Template.name and release.startswith("step"):
+            # What the template still misses lengthens every subject's gap, and the noise with it.
+            square_gap = _GAP**2 / len(study.views) + square_error
+            precision += (subjects / study.noise_in(analysis, release, len(study.names))) ** 2 / (edges * square_gap)
+            square_error = drowned(_PATTERN, 1 / precision, edges)
+    return Forecast(precision**-0.5, (square_error + _LEAST_ERROR**2) ** 0.5)
 
 
 def expected_noise(study: Study, subjects: int, *, is_total: bool = True) -> str:

@@ -4,11 +4,10 @@ import math
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 
+from ..analyses.size import least_subjects, smallest_sums
 from ..core.study import Study
 from ..results.consent import statement, temporal_effect
-from ..statistics.headcount import least_in_each_population
 from ..text import listing
-from . import detectable
 from .forecast import expected_noise
 from .publishing import Publishing, of_release
 
@@ -43,7 +42,8 @@ def most_found(study: Study, false_alarms: float, noise_factor: float = 1.0) -> 
     (Dong, Roth & Su 2022, corollary 3.3). `noise_factor` is the part of the noise that the attacker does not know.
     """
     budget, normal = study.budget, NormalDist()
-    mu = math.sqrt(budget.repeats * sum(each.steps / each.noise**2 for each in budget.releases)) / noise_factor
+    precisions = (each.steps / noise**2 for each, noise in zip(budget.allotments, budget.noises, strict=True))
+    mu = math.sqrt(sum(precisions)) / noise_factor
     by_epsilon = math.exp(min(budget.epsilon(noise_factor), 50)) * false_alarms + budget.delta
     return min(by_epsilon, normal.cdf(normal.inv_cdf(false_alarms) + mu))
 
@@ -95,7 +95,6 @@ def _terms(study: Study) -> dict[str, str]:
 def _what_is_learnt(study: Study) -> list[str]:
     settings, covariates = study.settings, study.settings.covariates
     sides = " The hemispheres are lh (left) and rh (right)." if study.populations[0].hemisphere in ("lh", "rh") else ""
-    rounds = f"at most {study.rounds} rounds, " if study.rounds else ""
     return [
         "A template is one typical brain network for a population: a number for each pair of brain regions.",
         f"Populations: {listing((each.name for each in study.populations), len(study.populations))}, over "
@@ -104,8 +103,7 @@ def _what_is_learnt(study: Study) -> list[str]:
         *study.coverage.sentences(),
         *(f"A statistical test of the contrast {name}, across the brain." for name in settings.contrasts),
         *([f"Each subject's {listing(covariates, len(covariates))} will be used too."] if covariates else []),
-        f"Method {settings.method}, recipe {settings.recipe}, {rounds}protocol {settings.protocol}. "
-        + temporal_effect(study),
+        f"Method {settings.method}, recipe {settings.recipe}, protocol {settings.protocol}. " + temporal_effect(study),
     ]
 
 
@@ -115,13 +113,15 @@ def _forecast(study: Study, subjects: int | None) -> list[str]:
         templates = [expected_noise(study, size) for size in sizes]
     else:
         templates = [_size_forecast(study, subjects, groups)]
-    return [*templates, *filter(None, (detectable.forecast(study, size / groups) for size in sizes))]
+    return templates
 
 
 def _size_forecast(study: Study, subjects: int | None, groups: int) -> str:
-    least = least_in_each_population(study)
+    least = least_subjects(study)
     holders = sum(map(len, study.coverage.groups_of.values())) / groups
-    needed = groups * math.ceil(least * holders / min(map(study.coverage.fewest_holders, study.cohorts)))
+    needed = groups * math.ceil(
+        least * holders / min(map(study.coverage.fewest_holders, smallest_sums(study, study.names)))
+    )
     rule = (
         f"With regional measures and hospitals and groups of equal size, the study needs {needed:,} subjects, "
         f"so that each cohort holds {least:,} in each population{'' if study.coverage.has_all_views else ' and view'}."
