@@ -6,12 +6,14 @@ import msgspec
 import numpy as np
 import pandas as pd
 import pytest
-from fedcbt_secure.phases.base import Proposal
-from fedcbt_secure.phases.course import Course
-from fedcbt_secure.phases.entries import OpenedSum, Part, Proposed, Summed, decode_entry, encode_entry
 from msgspec.structs import replace
 
 from fedcbt_secure import Settings, Sites, synthetic_hospitals
+from fedcbt_secure.analyses.plan import analyses_of
+from fedcbt_secure.core.course import Begin, Course
+from fedcbt_secure.core.entries import Begun, OpenedSum, Part, Proposed, Summed, decode_entry, encode_entry
+from fedcbt_secure.core.queries import Proposal
+from fedcbt_secure.core.transcript import Transcript
 from fedcbt_secure.errors import ProtocolError
 from fedcbt_secure.lab.local_study import LocalStudy
 from fedcbt_secure.secagg import Capsule
@@ -53,7 +55,8 @@ class Puppeteer:
     def __init__(self, local):
         self.local, self.study, self.hospitals = local, local.study, local.hospitals
         self.names, self.number = list(self.study.names), 0
-        self.course, self.entries = Course(self.study, local.rehearsal), []
+        self.course, self.entries = Course(self.study, analyses_of(self.study), local.rehearsal), []
+        self.transcript = Transcript(self.course)
         self.offers, self.capsules, self.positions, self.briefed = {}, {}, {}, set()
         for name in self.names:
             self._greet(name)
@@ -81,13 +84,12 @@ class Puppeteer:
         return reply and messages.decode_from_hospital(reply).body
 
     def record(self, entry):
-        self.course.take(encode_entry(entry))
+        self.transcript.take(encode_entry(entry))
         self.entries.append(encode_entry(entry))
 
     @property
-    def question(self):
-        counted = all(map(self.course.is_counted, self.study.cohorts))
-        return self.course.step.question if counted else self.course.headcount
+    def asked(self):
+        return self.course.step
 
     def news(self, name, *more):
         """What a hospital lacks, with `more` entries that the coordinator's own course has not taken."""
@@ -99,7 +101,7 @@ class Puppeteer:
         if number is None:
             number = self.number = self.number + 1
         places, news = self.study.places_of(names or self.names), self.news(name)
-        request = messages.Request(self.study.digest, number, news, self.course.head, self.question.label, places)
+        request = messages.Request(self.study.digest, number, news, self.transcript.head, self.asked.label, places)
         if name in self.briefed:
             return request
         capsules = tuple(each for each in self.capsules.values() if each.recipient == name)
@@ -107,10 +109,10 @@ class Puppeteer:
 
     def task(self, names=None, number=None):
         offers = [self.offers[name] for name in names or self.names]
-        return self.course.sum_of(self.question, number or self.number, offers)
+        return self.transcript.sum_of(self.asked, number or self.number, offers)
 
     def open(self, names=None):
-        """Take the present question's sum, and record nothing."""
+        """Take the present query's sum, and record nothing."""
         self.number += 1
 
         def exchange(stage, bodies):
@@ -126,29 +128,30 @@ class Puppeteer:
 
         opened = drive(self.study.protocol, self.task(names), exchange)
         part = Part(self.number, self.study.places_of(opened.contributors))
-        return OpenedSum(self.question.label, (part,), opened.total.tobytes())
+        return OpenedSum(self.asked.label, (part,), opened.total.tobytes())
 
     def values(self, opened):
-        layout = self.question.layout
-        return layout.grid.real(layout.unpack(np.frombuffer(opened.words, "<u8"))[0])
+        layout = self.transcript.layout(self.asked)
+        return layout.values_of(layout.unpack(np.frombuffer(opened.words, "<u8"))[0])
 
     def ask(self, names=None):
         return self.values(self.open(names))
 
     def take_step(self):
         step = self.course.step
-        if isinstance(step, Proposal):
+        if isinstance(step, Begin):
+            self.record(Begun(step.analysis, self.study.places_of(self.names)))
+        elif isinstance(step, Proposal):
             self.record(Proposed(step.name, np.asarray(step.make(), "<f8").tobytes()))
         else:
             self.record(Summed((self.open(),)))
 
-    def until(self, name, step=0):
-        """Go on honestly up to the question or the proposal of this name; with None, to the end."""
+    def until(self, name):
+        """Go on honestly up to the query, proposal or analysis of this name; with None, to the end."""
         while now := self.course.step:
-            is_there = (
-                now.name == name if isinstance(now, Proposal) else self.question.label.endswith(f"/{name}/{step}")
-            )
-            if is_there:
+            if name == (
+                now.analysis if isinstance(now, Begin) else now.name if isinstance(now, Proposal) else now.label
+            ):
                 return self
             self.take_step()
         assert name is None
@@ -159,5 +162,5 @@ class Puppeteer:
         return self.send(name, messages.Follow(self.study.digest, 0, self.news(name, *entries)))
 
     def finish(self, name):
-        self.send(name, messages.Finish(self.study.digest, self.news(name), self.course.head))
+        self.send(name, messages.Finish(self.study.digest, self.news(name), self.transcript.head))
         return self.hospitals[name].outcome

@@ -7,6 +7,7 @@ from fedcbt_secure.lab.local_study import LocalLink
 from fedcbt_secure.nodes.coordinator.attendance import Patience
 from fedcbt_secure.nodes.coordinator.driver import Coordinator
 from fedcbt_secure.nodes.observer import Observer
+from fedcbt_secure.results.records import result_of
 
 FIRST = "hospital-1"
 
@@ -46,18 +47,18 @@ class Faulty(LocalLink):
         return self.local.hospitals[name].hello()
 
 
-def answering(link, name, step):
-    question = link.local.hospitals[FIRST].computed
-    return question is not None and (question.name, question.step) == (name, step)
+def answering(link, label):
+    asked = link.local.hospitals[FIRST].computed
+    return asked is not None and asked.label == label
 
 
 def run(local, fault=None, link=Faulty, patience=None, **more):
     """The first population's result, which every hospital that is still there has computed too; and the notes."""
     notes, line = Notes(), link(local, fault)
     line.coordinator = Coordinator(local.study, line, patience=patience or Patience(5, 20), observer=notes, **more)
-    learned = line.coordinator.learn().populations[0]
+    learned = result_of(local.study, line.coordinator.learn()).only
     missing = line.coordinator.deliver()
     assert len(missing) <= 3 < len(local.study.names) or not missing
-    for name in local.hospitals.keys() - missing:
-        assert np.array_equal(local.hospitals[name].outcome.populations[0].template, learned.template)
+    for name in set(line.coordinator.course.hospitals).difference(missing):
+        assert np.array_equal(result_of(local.study, local.hospitals[name].outcome).template, learned.template)
     return learned, notes.text

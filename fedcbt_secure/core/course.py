@@ -7,11 +7,11 @@ A `Course` has a `step`, and moves on only when it is given what that step asks 
     Asked      the opened total                      the analysis goes on
     Proposal   the coordinator's values              the analysis goes on
 
-Own sums and checks need nothing from outside. They are listed in `own_steps`, for each hospital's gate.
+Own sums and checks need nothing from outside. Each goes to `take_own`, a hospital's gate, as soon as it is yielded.
 """
 
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -71,13 +71,18 @@ class Outcome:
 
 
 class Course:
-    """`step` is None at the end, or once an analysis has raised a `refusal`."""
+    """`step` is None at the end, or after a `refusal` by an analysis or a check."""
 
-    def __init__(self, study: Study, analyses: Sequence[Analysis], rehearsal: Rehearsal | None = None) -> None:
-        self.study, self._is_rehearsal = study, rehearsal is not None
+    def __init__(
+        self,
+        study: Study,
+        analyses: Sequence[Analysis],
+        rehearsal: Rehearsal | None = None,
+        take_own: Callable[[Asked | Check], None] = lambda _: None,
+    ) -> None:
+        self.study, self._is_rehearsal, self._take_own = study, rehearsal is not None, take_own
         self.outcome = Outcome(dict(rehearsal.given) if rehearsal else {})
         self.hospitals = study.names
-        self.own_steps: list[Asked | Check] = []
         self.progress: Progress | None = None
         self.refusal: ProtocolError | None = None
         self.step: Begin | Asked | Proposal | None = None
@@ -106,7 +111,7 @@ class Course:
             self.progress = Progress(step.analysis, step.step + 1, step.release.steps)
         try:
             while isinstance(asked := self._running.send(answer), OwnSum | Check):
-                answer = self._take_own(asked)
+                answer = self._own_step(asked)
             self.step = asked if isinstance(asked, Proposal) else self._numbered(asked)
         except StopIteration as finished:
             self.outcome.results[self.analysis.name] = finished.value
@@ -114,11 +119,11 @@ class Course:
         except ProtocolError as fault:
             self.step, self.refusal = None, fault
 
-    def _take_own(self, step: OwnSum | Check) -> Kept | None:
+    def _own_step(self, step: OwnSum | Check) -> Kept | None:
         if isinstance(step, Check):
-            self.own_steps.append(step)
+            self._take_own(step)
             return None
-        self.own_steps.append(asked := self._numbered(step))
+        self._take_own(asked := self._numbered(step))
         return Kept(asked.label, self.study.noise_in(asked.analysis, step.release, 1))
 
     def _numbered(self, query: Query) -> Asked:

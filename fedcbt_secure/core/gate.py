@@ -37,16 +37,13 @@ class Gate:
         # The hospital's own pages may read these too. Nothing else that is sent may.
         self.subjects = [Batch(group, own) for group in groups]
         self.padding: Padding = lambda _: nullcontext()
-        self._steps_taken = 0
 
-    def take_own_steps(self, steps: Sequence[Asked | Check]) -> None:
-        """Those of a course's own sums and checks that are new."""
-        for step in steps[self._steps_taken :]:
-            if isinstance(step, Check):
-                self._check(step)
-            else:
-                self.own.sums[step.label] = self._own_sum(step).reshape(step.shape)
-            self._steps_taken += 1
+    def take_own(self, step: Asked | Check) -> None:
+        """Take an own sum, or raise if a check fails."""
+        if isinstance(step, Check):
+            self._check(step)
+        else:
+            self.own.sums[step.label] = self._own_sum(step).reshape(step.shape)
 
     def answer(self, asked: Asked) -> Array:
         """What this hospital adds to a secure sum, as one vector."""

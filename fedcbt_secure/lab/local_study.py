@@ -14,7 +14,7 @@ from ..core.gate import Gate
 from ..core.keys import PrivateKey
 from ..core.ledger import Ledger
 from ..core.policy import Policy
-from ..core.queries import OpenedTotal, Proposal
+from ..core.queries import Check, OpenedTotal, Proposal
 from ..core.settings import Settings
 from ..core.study import Study
 from ..cores import available_cores, spread
@@ -163,10 +163,18 @@ class LocalStudy:
 
         It can be called again, and then draws new noise. Every hospital is in every round.
         """
-        study, course = self.study, Course(self.study, analyses_of(self.study), self.rehearsal)
-        gates = [
+        study = self.study
+        self.gates = gates = [
             Gate(study, each.groups, replace(each.gate.own, sums={}), Ledger(None)) for each in self.hospitals.values()
         ]
+
+        def take_own(step: Asked | Check) -> None:
+            if isinstance(step, Asked):
+                on_query(step)
+            for gate in gates:
+                gate.take_own(step)
+
+        course = Course(study, analyses_of(study), self.rehearsal, take_own)
         with threadpool_limits(1), np.errstate(all="ignore"):
             while step := course.step:
                 if isinstance(step, Begin):
@@ -174,15 +182,12 @@ class LocalStudy:
                 elif isinstance(step, Proposal):
                     course.give(np.asarray(step.make(), float))
                 else:
-                    for gate in gates:
-                        gate.take_own_steps(course.own_steps)
                     on_query(step)
                     values = np.sum([gate.answer(step) for gate in gates], axis=0).reshape(step.shape)
                     for gate in gates:
                         gate.was_summed(step)
                     noise = study.noise_in(step.analysis, step.release.name, len(gates))
                     course.give(OpenedTotal(values, study.names, noise))
-        self.gates = gates
         if course.refusal:
             raise StudyStopped(str(course.refusal))
         return course.outcome

@@ -20,6 +20,7 @@ import msgspec
 import numpy as np
 
 from ..analyses.plan import analyses_of
+from ..core import queries
 from ..core.admission import admitted
 from ..core.batches import Own
 from ..core.course import Asked, Course, Outcome, Rehearsal
@@ -89,7 +90,7 @@ class Hospital:
         self._analyses = analyses_of(study)
         if device != "cpu":
             self.warm_up()  # a wrong device must show before anything is spent
-        self.course = Course(study, self._analyses, rehearsal)
+        self.course = Course(study, self._analyses, rehearsal, self._take_own)
         self.outcome: Outcome | None = None
         # The query, if the last frame made this hospital compute on its subjects.
         self.computed: Asked | None = None
@@ -176,6 +177,17 @@ class Hospital:
         self._sum = in_flight
         return self._logged_reply(in_flight)
 
+    def _enter(self) -> None:
+        """Charge the study to the ledger, before the first work on subjects."""
+        if not self._is_entered:
+            self.ledger.enter(*self._admission)
+            self._is_entered = True
+
+    def _take_own(self, step: Asked | queries.Check) -> None:
+        if self.name in self.course.hospitals:
+            self._enter()
+            self.gate.take_own(step)
+
     def _opens(self, content: bytes) -> bool:
         dealt = decode_entry(content)
         try:
@@ -193,14 +205,10 @@ class Hospital:
         self._party.meet(request.offers)
         self._party.accept(request.capsules)
         task = transcript.sum_of(asked, request.number, [self._party.offer_of(name) for name in names])
+        self._enter()
         with self.ledger.transaction():
-            if not self._is_entered:
-                self.ledger.enter(*self._admission)
             self.ledger.claim_sum(study.digest, request.number, study.most_sums)
             verifier.pin()
-        self._is_entered = True
-
-        self.gate.take_own_steps(self.course.own_steps)
 
         def words() -> np.ndarray:
             self.computed = asked
