@@ -18,8 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from ..files import claim_folder
     from ..lab.demo import PLANTED_REGIONS, PLANTED_SLOPE, run_demo, write_practice_tables
-    from ..results.contrasts import LEVEL
     from ..results.folder import read_contrasts
+    from ..results.summary import LEVEL
     from .progress import Progress
 
     unused = (Path("fedcbt-demo" + f"-{number}" * (number > 1)) for number in count(1))

@@ -18,9 +18,8 @@ from ..learning.median import all_pulls, geometric_median
 from ..learning.scaled import Scaled, study_divisors
 from ..learning.scores import correlation
 from ..report.publishing import POOLED, Publishing, of_release
-from ..results.contrasts import LEVEL
 from ..results.folder import SUMMARY, Saved, is_result_file, read_contrasts, read_result, read_summary
-from ..results.summary import PopulationSummary
+from ..results.summary import LEVEL, PopulationSummary
 from .intervals import Record
 
 _PERMUTATIONS_AT_ONCE = 100

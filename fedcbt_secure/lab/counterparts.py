@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from ..analyses.networks import FAR_FACTOR
 from ..data.subjects import Subjects
 from ..errors import DataError
 from ..results.summary import PopulationSummary
-from ..statistics.holding import is_far
 from ..text import listing, printable
 from .sites import Sites
 
@@ -61,8 +61,8 @@ def _agree(first: str, second: str) -> bool:
 
 
 def _require_same_units(name: str, subjects: Subjects, summary: PopulationSummary) -> None:
-    ratios = subjects.view_means().mean(axis=0) / summary.divisors
-    far = is_far(np.log2(np.maximum(ratios, np.finfo(float).tiny)))
+    ratios = np.nanmean(subjects.view_means(), axis=0) / summary.divisors
+    far = (ratios > FAR_FACTOR) | (ratios < 1 / FAR_FACTOR)
     if far.any():
         view = int(far.argmax())
         raise DataError(

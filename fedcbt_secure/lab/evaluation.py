@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..analyses.scores import templates_of
 from ..arguments import checked
 from ..core.policy import FEWEST_SUBJECTS
 from ..core.settings import HARMONISING, QUESTIONS, RANGES, Settings
@@ -20,8 +21,7 @@ from ..learning.scaled import Scaled, study_divisors
 from ..nodes.observer import Observer
 from ..results.folder import read_result
 from .counterparts import counterparts
-from .harmonised_folds import fold_of
-from .harmonising import with_levels
+from .declarations import with_declarations
 from .intervals import Record, summarised
 from .kept_runs import Lasting, Run
 from .local_study import LocalStudy
@@ -79,7 +79,7 @@ def evaluate(
     settings, sites = Settings.given(settings, changes), Sites.of(hospitals)
     if settings.harmonise and not settings.covariates and "covariates" not in changes:
         settings = settings.changed(covariates=sites.covariates)
-    settings = with_levels(sites, settings)
+    settings = with_declarations(sites, settings)
     # A baseline learns templates and nothing else: one hospital alone could answer no other question.
     exact = settings.changed(
         epsilon=None, protocol="pairwise", **{name: getattr(Settings(), name) for name in QUESTIONS | HARMONISING}
@@ -167,6 +167,14 @@ def _are_templates(shapes: Sequence[tuple[int, int]], learnt: Any) -> bool:
     return [each.shape for each in arrays] == shapes and all((np.abs(each) < MAX_MAGNITUDE).all() for each in arrays)
 
 
+def fold_of(sites: Sites, split: tuple[int, int, int], harmonising: Settings | None) -> tuple[Sites, Sites]:
+    if harmonising is None:
+        return sites.fold(*split)
+    from . import harmonised_folds
+
+    return harmonised_folds.fold_of(sites, split, harmonising)
+
+
 def shared_divisors(sites: Sites) -> np.ndarray:
     return study_divisors([part for held in sites.holdings.values() for part in held.values()])
 
@@ -193,7 +201,7 @@ def learn_fold(sites: Sites, split: tuple[int, int, int], strategy: Strategy) ->
         for each in studies
     ]
     return [
-        [np.asarray(outcome.populations[index].template) for outcome in outcomes]
+        [[*templates_of(outcome.results, index).values()][-1] for outcome in outcomes]
         for index in range(len(sites.populations))
     ]
 

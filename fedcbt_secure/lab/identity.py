@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from ..core.settings import FIRST_REPLY_INTERVAL
 from ..data.names import PopulationKey
 
 FIRST_RELEASE = "0.1.0"
+_FIRST_REPLY_INTERVAL = 0.25
 # That release hashed all of these fields, in this order.
 _FIRST_FIELDS = {
     "Sites": "holdings populations",
@@ -47,7 +47,7 @@ def _first_release_fields(record: object) -> dict[str, Any]:
     kind = type(record).__name__
     form = {name: getattr(record, name) for name in _FIRST_FIELDS.get(kind, "").split()} | _given_fields(record)
     if kind == "Settings" and form["reply_interval"] is None:
-        form["reply_interval"] = FIRST_REPLY_INTERVAL
+        form["reply_interval"] = _FIRST_REPLY_INTERVAL
     if kind == "Population" and form["name"] != PopulationKey(form["group"], form["hemisphere"]).name:
         form["hemisphere"] = ""  # it knew a hemisphere only as a part of the name
     return form

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..files import write_array, write_atomically, write_json, write_records
 from ..lab.comparison import Comparison
-from ..results.contrasts import table_bytes
+from ..results.tables import table_bytes
 from . import brain_figures
 from .front_page import EDGE_UNITS
 from .page import Page

@@ -9,8 +9,9 @@ from scipy.io import savemat
 
 from ..data.atlases import ATLASES, LOBES, known_region, lobe_of, split_hemisphere
 from ..errors import SettingsError
-from ..results.contrasts import LEVEL, table_bytes
 from ..results.folder import Saved
+from ..results.summary import LEVEL
+from ..results.tables import table_bytes
 from ..text import slug
 from .contents import Contents, mean_edge_weights, region_label
 

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ..results.contrasts import LEVEL
 from ..results.folder import Saved
-from ..results.summary import ContrastSummary
+from ..results.summary import LEVEL, ContrastSummary
 from ..text import listing
 from . import brain_figures, prose
 from .contents import Contents, mean_edge_weights, region_label

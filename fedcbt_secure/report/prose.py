@@ -8,9 +8,7 @@ import pandas as pd
 
 from ..data.subjects import to_edges
 from ..learning.scores import correlation
-from ..results.contrasts import LEVEL, PLURALS
-from ..results.summary import ContrastSummary, PopulationSummary
-from ..statistics.panels import Kind
+from ..results.summary import LEVEL, PLURALS, ContrastSummary, Kind, PopulationSummary
 from .contents import Contents, mean_edge_weights, region_label
 from .parcels import SIDES
 
@@ -140,12 +138,10 @@ def _directly(summary: PopulationSummary) -> str:
 def _by_network(records: Sequence[PopulationSummary]) -> str:
     first = records[0]
     by = " by DP-SGD (Abadi et al. 2016)" if first.privacy else ""
-    has_stand_ins = first.verified and not first.privacy and first.settings.get("recipe") != "paper"
-    on = ", on stand-ins made from each hospital's typical network and spread" if has_stand_ins else ""
     rounds = f"{'up to ' if len(records) > 1 else ''}{max(each.rounds_run for each in records)} rounds"
     return (
         "learnt with a deep graph normaliser (Gurbuz & Rekik 2020), trained across hospitals as in Fed-CBT (Bayram & "
-        f"Rekik 2021){by} for {rounds}{on}"
+        f"Rekik 2021){by} for {rounds}"
     )
 
 

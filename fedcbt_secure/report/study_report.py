@@ -128,7 +128,7 @@ def _add_privacy(page: Page, summary: PopulationSummary) -> None:
         page.add("list", sentences)
     if summary.privacy:
         page.add("subheading", "Every release")
-        columns = ("purpose", "first_step", "steps", "sample_rate", "noise_multiplier", "share")
+        columns = ("purpose", "steps", "sample_rate", "noise_multiplier", "share")
         page.table(msgspec.to_builtins(summary.privacy.releases), columns)
 
 

@@ -9,6 +9,8 @@ from .consent import PrivacyAccount
 FORMAT = 3
 
 Kind = Literal["region", "edge"]
+PLURALS: dict[Kind, str] = {"region": "regional measures", "edge": "edges"}
+LEVEL = 0.05  # the false discovery rate
 Names = tuple[str, ...]
 Size = Annotated[float, msgspec.Meta(ge=0)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
