@@ -32,17 +32,18 @@ class _Terminated(KeyboardInterrupt):
     pass
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(command: str = "") -> argparse.ArgumentParser:
+    """Of that command alone, if it is one, which saves importing the others."""
     parser = argparse.ArgumentParser(
         prog="fedcbt", description="Learn one connectional brain template together, without sharing data."
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name in _COMMANDS.split():
+    for name in [command] if command in _COMMANDS.split() else _COMMANDS.split():
         module = import_module(f"{__name__}.{name}")
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        command.set_defaults(run=module.run, is_service=name in _SERVICES)
-        module.configure(command)
+        own = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        own.set_defaults(run=module.run, is_service=name in _SERVICES)
+        module.configure(own)
     return parser
 
 
@@ -52,7 +53,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # collecting what the libraries leave behind takes a quarter of a second
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no reason to stop
-    options = build_parser().parse_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    options = build_parser(*arguments[:1]).parse_args(arguments)
     with timestamps() if options.is_service and is_unattended() else nullcontext():
         return _exit_status(options)
 

@@ -18,7 +18,6 @@ from ..data.subjects import Subjects
 from ..data.synthetic import synthetic_hospitals
 from ..errors import StudyStopped
 from ..files import write_records
-from ..learning.loss import own_gradients
 from ..nodes.coordinator.attendance import Patience
 from ..nodes.coordinator.process import coordinate
 from ..nodes.observer import Observer
@@ -79,9 +78,6 @@ def run_demo(observer: Observer) -> tuple[Study, Outcome]:
     cohorts = [_HOSPITALS[:3], _HOSPITALS[3:]]
     study = Study.new("demo", coordinator.card, cards, [population], data[0].views, data[0].atlas, settings, cohorts)
     observer.planned(study)
-    # Compile once here, and not in six processes at the same time.
-    network = study.network(0)
-    own_gradients(network.forward, network.initial_weights(0), data[0].edges(slice(2)))
     outcomes: list[Outcome] = []
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedcbt-demo-")))
