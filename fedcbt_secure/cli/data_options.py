@@ -140,7 +140,10 @@ def populations_from(options: argparse.Namespace, dataset: "Dataset") -> "dict[P
     for option, given in (("--covariate", options.covariate), ("--outcome", options.outcome)):
         if len(dict(given)) < len(set(given)):
             raise SettingsError(f"One name is given two columns. Give each {option} its own name.")
-    variables = dict(options.covariate), dict(options.outcome)
+    from ..core.admission import SCANNER
+
+    scanner = {SCANNER: column} if (column := getattr(options, "scanner_column", None)) else {}
+    variables = dict(options.covariate) | scanner, dict(options.outcome)
     return dataset.populations(options.group_column, merged(options.group), *variables)
 
 

@@ -60,7 +60,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--wait", type=shared.seconds, metavar="S", help="seconds to keep dialling (3600; 10 with --check)")
     add("--show-ids", action="store_true", help="name subjects in a log, as on a terminal and with --check")
-    add("--save-harmonised", type=Path, metavar="DIR", help="write this hospital's harmonised subjects here")
+    shared.add_own_scanners(parser)
     shared.add_device(parser)
     shared.add_output(parser, required=False)
 

@@ -56,6 +56,10 @@ def add_questions(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     add("--range", dest="ranges", action="append", metavar="NAME=LOW:HIGH", help=QUESTIONS["ranges"])
     add("--levels", action="append", metavar="NAME=A,B", help=QUESTIONS["levels"])
     add("--analysis", dest="analyses", type=names, action="extend", metavar="NAME", help=QUESTIONS["analyses"])
+    add("--norms", action=argparse.BooleanOptionalAction, help=QUESTIONS["norms"])
+    add("--norms-on", choices=CHOICES["norms_on"], help=QUESTIONS["norms_on"])
+    add("--norms-group", metavar="GROUP", help=QUESTIONS["norms_group"])
+    add("--norms-formula", metavar="TERMS", help=QUESTIONS["norms_formula"])
     return group
 
 
@@ -63,7 +67,15 @@ def add_harmonising(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("other scanners")
     group.add_argument("--harmonise", action=argparse.BooleanOptionalAction, help=HARMONISING["harmonise"])
     group.add_argument("--harmonise-on", choices=CHOICES["harmonise_on"], help=HARMONISING["harmonise_on"])
+    group.add_argument("--harmonise-group", metavar="GROUP", help=HARMONISING["harmonise_group"])
+    group.add_argument("--harmonise-formula", metavar="TERMS", help=HARMONISING["harmonise_formula"])
     return group
+
+
+def add_own_scanners(parser: argparse._ActionsContainer) -> None:
+    add = parser.add_argument
+    add("--scanner-column", metavar="COLUMN", help="tells a hospital's scanners apart, for harmonising and norms")
+    add("--save-harmonised", type=Path, metavar="DIR", help="write the harmonised subjects here, for local use")
 
 
 def settings_from(options: argparse.Namespace, base: Settings | None = None) -> Settings:

@@ -1,7 +1,6 @@
 """Run a secure study on this machine."""
 
 import argparse
-from pathlib import Path
 
 from . import data_options
 from . import options as shared
@@ -14,9 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     shared.add_cohorts(parser)
     shared.add_device(parser)
     shared.add_questions(parser)
-    shared.add_harmonising(parser).add_argument(
-        "--save-harmonised", type=Path, metavar="DIR", help="write each hospital's harmonised subjects here"
-    )
+    shared.add_own_scanners(shared.add_harmonising(parser))
     shared.add_settings(parser)
 
 

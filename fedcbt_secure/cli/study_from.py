@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..core.settings import ALL_MEANINGS, HARMONISING, ONLY_WITH_DP, Settings
+from ..core.settings import ALL_MEANINGS, ONLY_WITH_DP, Settings
 from ..errors import SettingsError
 from ..text import printable, suggestion
 from . import options as shared
@@ -45,8 +45,9 @@ def settings_after(earlier: "Study", options: argparse.Namespace) -> Settings:
             raise SettingsError(f"There is no setting '{printable(name)}' to reset. {suggestion(name, known)}")
     if options.no_dp or not before.is_private:
         dropped += ["epsilon", *ONLY_WITH_DP, *(["protocol"] if options.protocol else [])]
-    if options.harmonise is False or "harmonise" in dropped:
-        dropped += HARMONISING
+    for switch in ("harmonise", "norms"):
+        if getattr(options, switch) is False or switch in dropped:
+            dropped += [name for name in known if name.partition("_")[0] == switch]
     if options.contrasts == [] or "contrasts" in dropped:
         dropped.append("contrast_on")
     base = before.changed(**{name: getattr(Settings(), name) for name in dropped})

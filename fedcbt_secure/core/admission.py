@@ -102,7 +102,7 @@ def _checked(study: Study, index: int, own_views: Sequence[str], policy: Policy,
             f"The study reads regional measures, for {listing(needing)}, and this data holds matrices. Give the "
             "measures, or ask for a study on edges, with --contrast-on edges or --harmonise-on edges."
         )
-    scanner = [SCANNER] if SCANNER in subjects.covariates else []
+    scanner = [SCANNER] if SCANNER in subjects.covariates and not study.settings.is_private else []
     return replace(
         subjects,
         covariates=_named(subjects.covariates, [*study.settings.covariates, *scanner], "covariate"),

@@ -24,6 +24,7 @@ CHOICES = {
     "protocol": get_args(ProtocolName),
     "contrast_on": get_args(Features),
     "harmonise_on": get_args(Features),
+    "norms_on": get_args(Features),
 }
 RANGES: dict[str, tuple[type, float, float]] = {
     "rounds": (int, 1, 100_000),
@@ -37,9 +38,11 @@ RANGES: dict[str, tuple[type, float, float]] = {
     "reply_interval": (float, 0, 3600),
     "holdout": (float, 0.05, 0.5),
 }
-_SWITCHES = ("early_stopping", "view_means", "harmonise")
+_SWITCHES = ("early_stopping", "view_means", "harmonise", "norms")
 _MOST_NAMES = {"contrasts": 8, "covariates": 16, "outcomes": 256, "analyses": 16}
-_OPTIONAL = ("rounds", "fraction", "epsilon", "reply_interval", "contrast_on", "holdout", "view_means", "harmonise_on")
+_OPTIONAL = ("rounds", "fraction", "epsilon", "reply_interval", "contrast_on", "holdout", "view_means")
+# Settings that have an effect only beside the switch that their name starts with.
+DETAILS = ("harmonise_on", "harmonise_group", "harmonise_formula", "norms_on", "norms_group", "norms_formula")
 ONLY_WITH_DP = ("delta", "colluders", "sample_rate", "reply_interval")
 MEANINGS = {
     "method": "dgn, direct, or auto: dgn, unless it cannot fit the networks (functional ones, say) or DP is on",
@@ -68,10 +71,16 @@ QUESTIONS = {
     "contrast_on": "test only regions, or only edges (both; with DP, regions where the views are regional measures)",
     "holdout": "share of each hospital's subjects that are kept back to score the templates",
     "view_means": "release each view's mean network (yes; with DP no, since it costs budget)",
+    "norms": "learn what is usual for a person's age and other covariates, for `fedcbt score`",
+    "norms_on": "edges: learn norms for each edge too (regions; edges where the views are matrices)",
+    "norms_group": "learn the norms from this group alone, such as the controls (everyone)",
+    "norms_formula": "the terms of the norms (a spline of age, and the other covariates)",
 }
 HARMONISING = {
     "harmonise": "remove each hospital's scanner effect with ComBat, keeping groups' and covariates' (not with DP)",
     "harmonise_on": "harmonise regions, or the edges of matrices (regions where the views are regional measures)",
+    "harmonise_group": "estimate the scanners' effects from this group alone, such as the controls (everyone)",
+    "harmonise_formula": "the effects to keep, as in 'group + cr(age, df=4) + sex' (the groups and all covariates)",
 }
 ALL_MEANINGS = MEANINGS | QUESTIONS | HARMONISING
 # Options of the commands, whose settings hold several of them.
@@ -112,13 +121,19 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
     view_means: bool | None = None
     harmonise: bool = False
     harmonise_on: Features | None = None
+    harmonise_group: str | None = None
+    harmonise_formula: str | None = None
+    norms: bool = False
+    norms_on: Features | None = None
+    norms_group: str | None = None
+    norms_formula: str | None = None
     levels: Sequence[str] = ()
     ranges: Sequence[str] = ()
     outcomes: Sequence[str] = ()
     analyses: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        unset = {name for name in _OPTIONAL if getattr(self, name) is None}
+        unset = {name for name in (*_OPTIONAL, *DETAILS) if getattr(self, name) is None}
         for name in _MOST_NAMES:
             msgspec.structs.force_setattr(self, name, _names(name, getattr(self, name)))
         if self.contrast_on and not self.contrasts:
@@ -146,6 +161,7 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
             msgspec.structs.force_setattr(self, name, declarations(getattr(self, name), separator))
         declared(self.levels, self.ranges)
         self._check_harmonising()
+        self._check_details()
         if self.is_private and (self.recipe == "paper" or self.epochs > 1):
             raise SettingsError(
                 "With DP, hospitals send one noised gradient a round and keep no optimiser state. "
@@ -163,8 +179,15 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
                 "so one subject would move every other's values, and epsilon would not bound that. Choose "
                 "--no-harmonise, or no --epsilon. Contrasts allow for site effects without it."
             )
-        if self.harmonise_on and not self.harmonise:
-            raise SettingsError("--harmonise-on (harmonise_on) has no effect without --harmonise. Add it.")
+
+    def _check_details(self) -> None:
+        for name in DETAILS:
+            if (value := getattr(self, name)) is None:
+                continue
+            if not (isinstance(value, str) and value.strip() and value.isprintable() and len(value) <= 1000):
+                raise SettingsError(f"{name} must be one short line of text, not {shown(value)}.")
+            if not getattr(self, switch := name.partition("_")[0]):
+                raise SettingsError(f"--{name.replace('_', '-')} ({name}) has no effect without --{switch}. Add it.")
 
     @classmethod
     def given(cls, base: "Settings | None", changes: Mapping[str, Any]) -> "Settings":
@@ -200,6 +223,8 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
 
     def for_data(self, *, are_measures: bool | None) -> Self:
         """Harmonising, and contrasts with DP, are on regions where the data has any. None is for unseen data."""
+        if are_measures is False and self.norms and not self.norms_on:
+            return self.changed(norms_on="edges").for_data(are_measures=are_measures)
         if are_measures is not None and self.harmonise and not self.harmonise_on:
             return self.changed(harmonise_on="regions" if are_measures else "edges")
         if are_measures is None or self.contrast_on or not (self.is_private and self.contrasts):
