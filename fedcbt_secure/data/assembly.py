@@ -13,11 +13,10 @@ from ..text import listing
 from .cells import AVERAGED, EITHER, number_in
 from .ids import visit_order
 from .names import POSITIVE_MEASURES, name_key
-from .options import Findings, ReadOptions
+from .options import CHOICES, Findings, ReadOptions
 from .phenotypes import collapsed
 from .records import Record
 from .regions import Choice, Side
-from .repeats import repeated_error
 from .scans import Scans
 from .subjects import MAX_MAGNITUDE, Subjects, batches, check_limits, edge_ends, numbered, symmetric_edges, to_matrix
 
@@ -127,7 +126,7 @@ def assemble(
     )
     repeated = sorted(again | {person for (person, _), count in sources.items() if count > 1})
     if repeated and not options.repeated:
-        raise repeated_error(scans, [people[person] for person in repeated])
+        raise _repeated_error(scans, [people[person] for person in repeated])
     if repeated:
         findings.notes.append(f"{len(repeated)} repeated subjects were settled by the rule '{options.repeated}'.")
     used = [{"first": own[:1], "last": own[-1:]}.get(options.repeated or "", own) for own in people]
@@ -167,6 +166,17 @@ def _turns(scans: Scans, people: Sequence[Sequence[int]]) -> list[_Turn]:
             rows = np.flatnonzero(rank_of[numbers] == rank)
             turns[rank].append(_Turn(record, rows, person_of[numbers[rows]]))
     return [turn for rank in sorted(turns) for turn in turns[rank]]
+
+
+def _repeated_error(scans: Scans, people: Sequence[Sequence[int]]) -> DataError:
+    files = (r.source for r, own in zip(scans.records, scans.numbers, strict=True) if np.isin(own, people[0]).any())
+    return DataError(
+        f"These subjects occur more than once: {listing(scans.each[own[0]].person for own in people)} (the first in "
+        f"{listing(dict.fromkeys(files), 3)}). A person must count once. If these are scans of the same people, say "
+        f"which to use with --repeated {'|'.join(CHOICES['repeated'])}, or with --select. If they are different people "
+        "who are numbered alike, pass --id-column SITE+ID, or a --layout with {site}. If the files are views or "
+        "hemispheres, pass a --layout with {view} or {hemisphere}."
+    )
 
 
 def _ids(scans: Scans, used: Sequence[Sequence[int]]) -> list[str]:
@@ -243,18 +253,13 @@ def _lacking(grid: _Grid, values: np.ndarray) -> list[str]:
 
 def _nobody_usable(grid: _Grid, is_lacking: np.ndarray, side: str) -> DataError:
     """`is_lacking` is [people, views]."""
-    if nowhere := _lacking(grid, np.fmax.reduce(grid.values)):
-        what, mend = nowhere, "Leave that out with --skip-region"
-    elif is_lacking.all(axis=0).any():
-        what, mend = np.array(grid.views)[is_lacking.all(axis=0)].tolist(), "Choose other views with --views"
-    else:
-        return DataError(
-            f"No subject has each of the views {listing(grid.views)} {side}".rstrip() + ". Check that the files hold "
-            "the same subject ids, choose views with --views, or say with --layout how the files are named."
-        )
-    where = f"{side} {listing(what)}".strip()
-    state = "missing" if grid.is_network else "missing or zero"
-    return DataError(f"No subject can be used, because {where} is {state}. {mend}, or mend the file.")
+    views = np.array(grid.views)[is_lacking.all(axis=0)].tolist()
+    what = listing(_lacking(grid, np.fmax.reduce(grid.values)) or views) or f"one of {listing(grid.views)}"
+    return DataError(
+        f"No subject can be used, because {f'{side} {what}'.strip()} is missing{' or zero' * (not grid.is_network)}. "
+        "Leave it out with --skip-region or --views. If it is there, check that the files hold the same subject ids, "
+        "or say with --layout how they are named."
+    )
 
 
 def _flag_outliers(subjects: Subjects, side: str, findings: Findings) -> None:

@@ -1,7 +1,7 @@
 """Giving each scan its row of each phenotype table: first the person's rows, and among those the visit's."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -209,12 +209,12 @@ class _Visits:
         self.is_named = bool(self.names[1]) and not (rules and self.names[0].isdisjoint(self.names[1]))
 
     def narrowed(self, match: _Match) -> _Match:
-        scans_of = Counter(tuple(rows) for rows in match.rows)
+        sharing = defaultdict(list)
+        for own, found in zip(self.own, match.rows, strict=True):
+            sharing[tuple(found)].append(own)
         rows = [
-            found
-            if place in match.by_scan and len(found) == 1 == scans_of[tuple(found)]
-            else self._of_visit(found, own, scans_of[tuple(found)] > 1)
-            for place, (own, found) in enumerate(zip(self.own, match.rows, strict=True))
+            self._of_visit(found, self.own[place], sharing[tuple(found)], place in match.by_scan) if found else []
+            for place, found in enumerate(match.rows)
         ]
         if match.count and not any(rows):
             own, theirs = (listing(sorted(names), 3) or "unnamed" for names in self.names)
@@ -224,12 +224,15 @@ class _Visits:
             )
         return match._replace(rows=rows)
 
-    def _of_visit(self, rows: list[int], own: set[str], is_one_of_several: bool) -> list[int]:
-        if shared := max((len(own & self.theirs[row]) for row in rows), default=0):
+    def _of_visit(self, rows: list[int], own: set[str], everyone: list[set[str]], is_by_scan: bool) -> list[int]:
+        """`own` is what the scan says of its visit, and `everyone` the same for each scan that these rows fit."""
+        if is_by_scan and len(rows) == len(everyone) == 1:
+            return rows
+        if shared := max(len(own & self.theirs[row]) for row in rows):
             rows = [row for row in rows if len(own & self.theirs[row]) == shared]
         elif self.is_named and not all(map(is_date, own)):
             return []
-        elif self.is_named and is_one_of_several:
+        elif len(everyone) > 1 and (self.is_named or any(self.theirs[row] & each for row in rows for each in everyone)):
             rows = [row for row in rows if not self.theirs[row]]
         # A scan none of whose rows is selected keeps one, so that it is left out by name like any other.
         return [row for row in rows if row in self.chosen] or rows[:1]

@@ -220,7 +220,9 @@ class _Search:
             elif self._has_ids(sheet):
                 self._add_phenotypes(sheet)
             else:
-                raise Unusable(tables.why_not_a_table(sheet))
+                raise Unusable(
+                    "no regions, no square matrix and no column of ids. For time series pass --axes time,region"
+                )
         except Unusable as reason:
             self.findings.pass_over(sheet.name, str(reason))
 
@@ -249,15 +251,11 @@ class _Search:
         unread = sorted(self.findings.unread.items(), key=lambda item: item[0].startswith(("not a", "empty")))
         causes = [f"{listing(sources, 2)}: {reason}." for reason, sources in unread[:3]]
         for table in self.phenotypes[:2]:
-            if self.options.columns:
-                cause = (
-                    f"none of its columns, such as '{printable(table.cells.columns[-1])}', fits --columns with a view"
-                )
-            else:
-                cause = why_no_regions(list(table.cells)) or (
-                    "it looks like a phenotype table, to be given together with the data. Regional measures need "
-                    "names like lh_cuneus_thickness, or --columns with a pattern such as 'ct_{hemisphere}_{region}'"
-                )
+            cause = (
+                "none of its columns fits --columns with a view"
+                if self.options.columns
+                else why_no_regions(list(table.cells))
+            )
             causes.insert(0, f"{table.name}: {cause}.")
         return DataError(
             f"No regional measures or square matrices were found in {listing(paths)}. {' '.join(causes)}".strip()

@@ -1,6 +1,5 @@
 """Choosing the atlas, hemispheres, views and regions, for measures and networks alike."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -130,18 +129,22 @@ def _views(records: Sequence[Record], wanted: Sequence[str]) -> list[str]:
 
 def _of_one_size(records: list[Record], findings: Findings) -> list[Record]:
     """Matrices without labels match by position, so a smaller one cannot tell which region it lacks."""
-    sizes = {len(labels) for labels in {record.regions for record in records} if _is_unnamed(labels)}
-    if len(sizes) < 2:
-        return records
-    _check_agreement(records, {record.regions: frozenset(record.regions) for record in records})
-    for record in records:
-        for subject in record.ids if len(record.regions) < max(sizes) else ():
-            findings.leave_out(subject, f"a matrix of {len(record.regions)} regions, not {max(sizes)}")
-    return [record for record in records if len(record.regions) == max(sizes)]
+    most = max(len(record.regions) for record in records)
+    short = {labels for labels in {record.regions for record in records} if len(labels) < most}
+    short = {labels for labels in short if labels == numbered("region", len(labels))}
+    for record in (record for record in records if record.regions in short):
+        if len(record.regions) < min(most - 1, 0.9 * most):
+            raise _differing(record, f"has {len(record.regions)}, and others have {most}")
+        for subject in record.ids:
+            findings.leave_out(subject, f"a matrix of {len(record.regions)} regions, not {most}")
+    return [record for record in records if record.regions not in short]
 
 
-def _is_unnamed(labels: Labels) -> bool:
-    return labels == numbered("region", len(labels))
+def _differing(record: Record, how: str) -> DataError:
+    return DataError(
+        f"The regions differ: {record.source} {how}. Give the files of one atlas, all with labels or all without, "
+        "choose views with --views, or leave regions out with --skip-region."
+    )
 
 
 def _side(records: Sequence[Record], options: ReadOptions, findings: Findings) -> Side:
@@ -150,16 +153,20 @@ def _side(records: Sequence[Record], options: ReadOptions, findings: Findings) -
     spellings: dict[str, str] = {}
     for name in (name for each in names.values() for name in each if name):
         spellings.setdefault(name_key(name), name)
-    if records[0].is_network:
-        kept = {labels: [spellings[name_key(name)] for name in each if name] for labels, each in names.items()}
-        if any(len(set(each)) < len(each) for each in kept.values()):
-            raise DataError(f"Two labels in {records[0].source} name one region. Give each region its own.")
-        _check_agreement(records, {labels: frozenset(each) for labels, each in kept.items()})
     regions = canonical_order(list(spellings.values()))
     place_of = {name_key(region): place for place, region in enumerate(regions)}
     places = {
         labels: np.array([place_of[name_key(name)] if name else -1 for name in each]) for labels, each in names.items()
     }
+    if records[0].is_network:
+        held = {labels: set(own.tolist()) - {-1} for labels, own in places.items()}
+        complete = {view for record in records if len(held[record.regions]) == len(regions) for view in record.views}
+        for record in records:
+            if len(held[record.regions]) < np.count_nonzero(places[record.regions] >= 0):
+                raise DataError(f"Two labels in {record.source} name one region. Give each region its own.")
+            if not complete.issuperset(record.views):
+                lacking = (region for place, region in enumerate(regions) if place not in held[record.regions])
+                raise _differing(record, f"lacks {listing(lacking, 4)}")
     return Side(regions, places)
 
 
@@ -187,27 +194,3 @@ def _network_names(record: Record, wanted: str | None, findings: Findings) -> li
     if not record.hemisphere:
         findings.notes.append(f"The networks name no hemisphere, so all {len(split)} regions are taken as {wanted}.")
     return [name for _, name in split]
-
-
-def _check_agreement(records: Sequence[Record], regions_of: dict[Labels, frozenset[str]]) -> None:
-    """A few networks may lack a region, which leaves their subjects out. Most of each view must have them all."""
-    everything = frozenset().union(*regions_of.values())
-    lead: Counter[str] = Counter()
-    for record in records:
-        for view in record.views:
-            lead[view] += len(record.ids) * (1 if regions_of[record.regions] == everything else -1)
-    if min(lead.values()) >= 0:
-        return
-    short = next(r for r in records if regions_of[r.regions] != everything and min(map(lead.__getitem__, r.views)) < 0)
-    lacking = everything - regions_of[short.regions]
-    other = next(record for record in records if lacking & regions_of[record.regions])
-    if set(short.views) != set(other.views):
-        mend = f"Choose views over the same regions with --views, from: {listing(lead, 12)}."
-    elif _is_unnamed(short.regions) or _is_unnamed(other.regions) or 2 * len(lacking) >= len(everything):
-        mend = "Give the files of one atlas, all with labels or all without."
-    else:
-        mend = "Mend the labels, or leave those regions out with --skip-region."
-    raise DataError(
-        f"The regions differ: {other.source} has {len(other.regions)}, and {short.source} has {len(short.regions)} "
-        f"and lacks {listing(canonical_order(list(lacking)), 4)}. {mend}"
-    )

@@ -156,8 +156,6 @@ def test_visits_and_copies_are_no_views(pattern, visits):
         ("{}{}", [["fc", "sc"], ["01", "02", "10"]], [(3, 2), (6, 1)]),
         ("{}_{}", [["FN", "FL"], ["01", "02", "03"]], [(3, 2), (3, 1), (6, 1)]),
         ("{}/{}", [["b1000", "b2000"], SURNAMES], [(2, 3), (2, 1), (3, 2), (6, 1)]),
-        ("{}/fc", [["P101/E12345", "P101/E23456", "P102/E34567"]], [(2, 1), (3, 1)]),
-        ("{}/{}", [["T1", "T2"], PEOPLE], [(6, 1), (3, 2)]),
     ],
 )
 def test_each_printed_layout_gives_its_reading(pattern, fields, shapes):
@@ -204,10 +202,17 @@ def test_a_row_for_each_hemisphere():
     assert read(".").column("side") == {"a": "left", "b": "right"}
 
 
-def test_a_table_for_each_hemisphere_reads_with_the_printed_layout():
+def test_a_table_for_each_hemisphere_reads_with_a_layout():
     for side, people in (("L", "ab"), ("R", "ba")):
         table(people, name=f"thickness_{side}.csv", columns="cuneus,insula")
-    assert list(read(".", layout=printed_layouts()[-1]).hemispheres) == ["lh", "rh"]
+    with pytest.raises(DataError, match=r"--layout with \{view\} or \{hemisphere\}"):
+        read(".")
+    assert list(read(".", layout="thickness_{hemisphere}.csv").hemispheres) == ["lh", "rh"]
+
+
+def test_a_scans_folder_inside_a_persons_is_no_person():
+    matrices("{}/fc", ["P101/E12345", "P101/E23456", "P102/E34567"])
+    assert read(".", layout=printed_layouts()[1], repeated="first").ids == ["P101", "P102"]
 
 
 def test_a_row_that_starts_with_a_hash_is_named():

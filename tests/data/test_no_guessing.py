@@ -93,7 +93,7 @@ def test_the_column_that_names_the_person_counts(header):
 
 def test_people_who_are_numbered_alike_at_two_sites_are_all_kept():
     write("t.csv", f"SITE,id,{COLUMNS}\na,1,2,1\nb,1,3,1\n")
-    with pytest.raises(DataError, match=r"--id-column 'SITE\+id'"):
+    with pytest.raises(DataError, match=r"--id-column SITE\+ID"):
         read(".")
     assert read(".", id_column="SITE+id").ids == ["a_1", "b_1"]
     write("t.csv", f"id,{COLUMNS}\nSUB_01,2,1\nsubject_1,3,1\n")
@@ -115,7 +115,6 @@ def test_freesurfers_longitudinal_stream_counts_each_person_once():
         ("{1}/sub-{0}/dwi/sub-{0}_x", ["foo", "bar"], [(3, 2), (3, 1), (6, 1)]),
         ("{1}_{0}", ["foo", "bar"], [(3, 2), (3, 1), (6, 1)]),
         ("{0}_{1}", ["1", "2"], [(3, 2), (3, 1), (6, 1)]),
-        ("{0}{1}", ["a", "b"], [(3, 2), (3, 1), (6, 1)]),
     ],
 )
 def test_each_layout_that_an_error_prints_gives_its_reading(pattern, second, shapes):

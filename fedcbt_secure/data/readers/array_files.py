@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +11,6 @@ import numpy as np
 from ...errors import DataError
 from ...text import listing, printable
 from ..atlases import known_region, sides_of
-from ..id_columns import is_id_name, is_person_name
 from ..ids import looks_like_an_id
 from ..names import name_key, words
 from ..options import Findings, ReadOptions
@@ -21,11 +20,13 @@ from .containers import Variable, read_variables
 from .matrices import Matrices, arranged, no_networks, region_axes
 from .vocabulary import name_groups, name_views
 
-_REGION_LABELS = re.compile(
-    r"(regions?|rois?|nodes?|parcels?|atlas|areas?)?(names?|labels?)|regions|rois|nodes|parcels"
-)
-_VIEW_LABELS = re.compile(r"(view|measure|band|metric)(s|names|labels)|modalities")
-_SUBJECT_LABELS = re.compile(r"ids|subs|subjs|(sub|subj|subject|participant|patient|id)s?(list|names)")
+_LABELS = {
+    "regions": re.compile(
+        r"(regions?|rois?|nodes?|parcels?|atlas|areas?)?(names?|labels?)|rois|nodes|parcels|regionids"
+    ),
+    "views": re.compile(r"(view|measure|band|metric)(s|names|labels)|modalities"),
+    "subjects": re.compile(r"(sub|subj|subject|participant|patient|id)s?(ids?|list|names)?"),
+}
 _NETWORK = re.compile(r"graphs|connectivity")
 
 Variables = Mapping[str, Variable]
@@ -39,23 +40,24 @@ def read_array_file(path: Path, options: ReadOptions, findings: Findings) -> lis
         name: text[0] for name in ("atlas", "hemisphere") if isinstance(text := variables.get(name), list) and text
     }
     struct = f"{structs.pop()}." if len(structs := {name.rpartition(".")[0] for name in chosen}) == 1 else ""
+    # A variable that --views picked names its view. A file's only one leaves that to the file's name.
+    squares = sum(isinstance(value, np.ndarray) and bool(region_axes(value)) for value in variables.values())
+    are_named = len(chosen) > 1 or atlas or (squares > 1 and options.views and not any(map(_NETWORK.fullmatch, chosen)))
     found = []
     for name, values in chosen.items():
-        near = _near(variables, name)
+        near, pair = _near(variables, name), region_axes(values) or ()
+        lengths = [length for axis, length in enumerate(values.shape) if axis not in pair]
         raw = Matrices(
             path=path,
             values=values,
-            variable=name.removeprefix(struct)
-            if len(chosen) > 1 or atlas or _is_one_of_several(name, variables, options)
-            else "",
-            ids=_ids(near, values.shape, path),
-            views=_views(near, values.shape, path),
+            variable=name.removeprefix(struct) if are_named else "",
+            ids=_labels("subjects", near, lengths, path),
+            views=_labels("views", near, lengths, path),
             atlas=atlas or stated.get("atlas", ""),
             hemisphere=stated.get("hemisphere", ""),
             is_converted="format" in variables,
         )
-        matrices = arranged(raw, options.axes)
-        found.append(replace(matrices, regions=_regions(near, matrices)))
+        found.append(_with_regions(arranged(raw, options.axes), near))
     return found
 
 
@@ -66,14 +68,9 @@ def _of_qsirecon(variables: Variables, options: ReadOptions) -> tuple[Variables,
     if not (by_atlas and any(name.endswith("_connectivity") for name in variables)):
         return variables, ""
     atlas = chosen_atlas(by_atlas, options.atlas if len(by_atlas) > 1 else None) or ""
-    own = {}
-    for name, value in variables.items():
-        if (
-            max((prefix for prefix in prefixes if name.startswith(f"{prefix}_")), key=len, default="")
-            == by_atlas[atlas]
-        ):
-            own[name.removeprefix(f"{by_atlas[atlas]}_").removesuffix("_connectivity")] = value
-    return own, atlas
+    longest = {name: max((p for p in prefixes if name.startswith(f"{p}_")), key=len, default="") for name in variables}
+    own = [name for name in variables if longest[name] == by_atlas[atlas]]
+    return {name[len(longest[name]) + 1 :].removesuffix("_connectivity"): variables[name] for name in own}, atlas
 
 
 def _without_extra_targets(variables: Variables) -> Variables:
@@ -91,14 +88,11 @@ def _without_extra_targets(variables: Variables) -> Variables:
 
 def _networks(variables: Variables, path: Path, options: ReadOptions, findings: Findings) -> dict[str, np.ndarray]:
     arrays = {name: value for name, value in variables.items() if isinstance(value, np.ndarray) and value.size != 1}
-    square = {name: values for name, values in arrays.items() if region_axes(values)}
-    candidates = (
-        {name: values for name, values in arrays.items() if values.ndim == len(options.axes)}
-        if options.axes
-        else square
-    )
-    if not candidates and options.axes and len(arrays) == 1:
-        return arrays
+    candidates = {
+        name: values
+        for name, values in arrays.items()
+        if (values.ndim == len(options.axes) or len(arrays) == 1 if options.axes else region_axes(values))
+    }
     if not candidates:
         if any(value is None for value in variables.values()) and not arrays:
             raise DataError(f"{path} holds objects, which are never loaded. Save the networks as plain numeric arrays.")
@@ -123,12 +117,6 @@ def _networks(variables: Variables, path: Path, options: ReadOptions, findings: 
     return {name: candidates[name] for name in chosen}
 
 
-def _is_one_of_several(name: str, variables: Variables, options: ReadOptions) -> bool:
-    """A variable that --views picked names its view. A file's only one leaves that to the file's name."""
-    squares = sum(isinstance(value, np.ndarray) and bool(region_axes(value)) for value in variables.values())
-    return squares > 1 and bool(options.views) and not _NETWORK.fullmatch(name)
-
-
 def _near(variables: Variables, name: str) -> dict[str, Variable]:
     """The other variables by their last names. The same struct's come first, and a like struct's are not seen."""
     near = {}
@@ -140,66 +128,40 @@ def _near(variables: Variables, name: str) -> dict[str, Variable]:
     return near
 
 
-def _texts(variables: Variables, name: str, path: Path) -> list[str]:
-    value = variables[name]
-    if value is None:
-        raise DataError(
-            f"The names in '{printable(name)}' of {path} are objects, or differ between subjects. Save one list: with "
-            "cellstr in MATLAB, or as an array of dtype str in numpy."
-        )
-    return value if isinstance(value, list) else list(map(str, value.ravel().tolist()))
-
-
-def _ids(variables: Variables, shape: tuple[int, ...], path: Path) -> list[str]:
-    if "subjects" in variables:
-        return _texts(variables, "subjects", path)
-    names = [name for name in variables if is_person_name(name)]
-    names += [name for name in variables if is_id_name(name) or _SUBJECT_LABELS.fullmatch(name_key(name))]
-    names += [name for name, value in variables.items() if isinstance(value, list) and _are_ids(value)]
-    # Names are the subjects' if there is one for each row of a stack.
-    pair = region_axes(np.broadcast_to(0, shape))
-    lengths = {length for axis, length in enumerate(shape) if not pair or axis not in pair}
-    return next((texts for name in names if len(texts := _texts(variables, name, path)) in lengths), [])
-
-
-def _views(variables: Variables, shape: tuple[int, ...], path: Path) -> list[str]:
-    if "views" in variables:
-        return _texts(variables, "views", path)
-    named = (value for name, value in variables.items() if _VIEW_LABELS.fullmatch(name_key(name)))
-    return next((value for value in named if isinstance(value, list) and len(value) in shape), [])
-
-
-def _are_ids(texts: list[str]) -> bool:
-    return bool(texts) and all(looks_like_an_id(text) for text in texts)
-
-
-def _regions(variables: Variables, matrices: Matrices) -> list[str]:
-    size, path = matrices.values.shape[1], matrices.path
-    if "regions" in variables:
-        return _texts(variables, "regions", path)
-    variables = {
-        name: value for name, value in variables.items() if not (isinstance(value, list) and value == matrices.ids)
-    }
-    named = [name for name in variables if _REGION_LABELS.fullmatch("".join(words(name)))]
-    for name in named:
-        if not isinstance(variables[name], np.ndarray) and len(texts := _texts(variables, name, path)) == size:
-            is_open = re.fullmatch("(name|label)s?", name_key(name)) and size == len(matrices.values)
-            if is_open and not (matrices.ids or any(sides_of(texts)) or any(map(known_region, texts))):
-                raise DataError(
-                    f"{path} has as many subjects as regions, so '{printable(name)}' may name either. Rename it to "
-                    "'subjects' or to 'regions'."
-                )
+def _labels(kind: str, variables: Variables, lengths: Collection[int], path: Path) -> list[str]:
+    """The variable called `kind`, or else one that is named like it and has one of these lengths."""
+    for name in sorted(variables, key=lambda name: (name != kind, isinstance(variables[name], np.ndarray))):
+        value = variables[name]
+        if not (name == kind or _LABELS[kind].fullmatch("".join(words(name)))):
+            continue
+        if value is None:
+            raise DataError(
+                f"The names in '{printable(name)}' of {path} are objects, or differ between subjects. Save one list: "
+                "with cellstr in MATLAB, or as an array of dtype str in numpy."
+            )
+        texts = value if isinstance(value, list) else list(map(str, value.ravel().tolist()))
+        # Numbers that repeat, under a name such as 'labels', are classes.
+        are_names = isinstance(value, list) or kind == "subjects" or len(set(texts)) == len(texts)
+        if name == kind or (are_names and len(texts) in lengths):
             return texts
-    for name, value in variables.items():
-        if isinstance(value, list) and len(value) == size != len(matrices.values) and value != matrices.views:
-            return value
-        if (
-            isinstance(value, np.ndarray)
-            and name in ("labels", "region_ids")
-            and len(np.unique(value)) == value.size == size
-        ):
-            return _texts(variables, name, path)
-    for name in named:
-        if isinstance(value := variables[name], list) and len(value) not in (1, len(matrices.values)):
-            raise DataError(f"{path} has {len(value)} names in '{printable(name)}' for {size} regions. Give one each.")
     return []
+
+
+def _with_regions(matrices: Matrices, variables: Variables) -> Matrices:
+    count, size = matrices.values.shape[:2]
+    regions = _labels("regions", variables, [size], matrices.path)
+    is_open = count == size and any(variables.get(name) is regions for name in ("names", "labels")) and not matrices.ids
+    if is_open and not (any(sides_of(regions)) or any(map(known_region, regions))):
+        raise DataError(
+            f"{matrices.path} has as many subjects as regions, so its names may name either. Call that variable "
+            "'subjects' or 'regions'."
+        )
+    # Whatever it is called, a list of ids is the subjects', and any other list of the right length the regions'.
+    lists = [
+        value for value in variables.values() if isinstance(value, list) and value not in (matrices.ids, matrices.views)
+    ]
+    ids = matrices.ids or next((each for each in lists if len(each) == count and all(map(looks_like_an_id, each))), ())
+    regions = regions or next((each for each in lists if len(each) == size != count), [])
+    return replace(
+        matrices, regions=regions, ids=ids, rows="subjects" if ids and matrices.rows == "open" else matrices.rows
+    )

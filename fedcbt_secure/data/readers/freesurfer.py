@@ -72,7 +72,7 @@ def _aseg(path: Path) -> dict[str, str]:
     text = read_text(path, DataError) if path.is_file() else ""
     measures = re.findall(r"^# Measure [^,]*, *([^,]+),.*, *([\d.]+), *\S+ *$", text, re.MULTILINE)
     structures = re.findall(r"^ *\d+ +\d+ +\d+ +([\d.]+) +(\S+) ", text, re.MULTILINE)
-    return {name: volume for volume, name in structures} | dict(measures)
+    return {name.removesuffix("-Proper"): volume for volume, name in structures} | dict(measures)
 
 
 def _subject(path: Path, text: str) -> str:

@@ -23,7 +23,6 @@ class Matrices:
     path: Path
     values: np.ndarray
     rows: Literal["subjects", "one", "open"] = "one"
-    rows_were_last: bool = False
     variable: str = ""
     regions: Sequence[str] = ()
     views: Sequence[str] = ()
@@ -68,9 +67,7 @@ def arranged(raw: Matrices, axes: Sequence[str]) -> Matrices:
     if values.ndim == 3:
         if len(raw.views) == len(values) > 1 and len(raw.ids) != len(values):
             return replace(raw, values=np.moveaxis(values, 0, 2)[None])
-        return replace(
-            raw, values=values[..., None], rows="subjects" if raw.ids else "open", rows_were_last=pair[0] == 0
-        )
+        return replace(raw, values=values[..., None], rows="subjects" if raw.ids else "open")
     if pair != (1, 2) and not _subjects_come_first(raw, values.shape[0], values.shape[3], pair):
         values = values.swapaxes(0, 3)
     return replace(raw, values=values, rows="subjects")
@@ -94,20 +91,12 @@ def _subjects_come_first(raw: Matrices, first: int, second: int, pair: tuple[int
 
 def no_networks(shape: tuple[int, ...]) -> str:
     """What an array that is not square may be, and how to have it read."""
-    advice = [f"numbers of shape {shape}, not [regions, regions] or [subjects, regions, regions, views]"]
-    if len(shape) == 2 and abs(shape[0] - shape[1]) <= 2:
-        return f"{advice[0]}. A matrix with a row or a column too few or too many must be mended"
-    if len(shape) in (2, 3) and min(shape[-2:]) > 1:
-        axes = "subject," * (len(shape) - 2) + ("time,region" if shape[-2] > shape[-1] else "region,time")
-        advice.append(f"If they are time series, --axes {axes} gives their Pearson correlations")
-    if len(shape) in (1, 2) and shape[-1] >= max(3, *shape) and (regions := _regions_with_edges(shape[-1])):
-        lead = "subject," * (len(shape) - 1)
-        advice.insert(
-            1,
-            f"If they are vectors of the edges of {regions} regions, without the diagonal, pass --axes {lead}lower "
-            f"for nilearn's order or --axes {lead}upper for that of numpy's triu_indices",
-        )
-    return ". ".join(advice)
+    lead = "subject," * (len(shape) > 2)
+    return (
+        f"numbers of shape {shape}, not [regions, regions] or [subjects, regions, regions, views]. Mend a matrix that "
+        f"lacks a row. For time series pass --axes {lead}time,region, and for vectors of edges --axes subject,lower "
+        "(nilearn's order) or subject,upper (that of numpy's triu_indices)"
+    )
 
 
 def _regions_with_edges(edges: int) -> int:

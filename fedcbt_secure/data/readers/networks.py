@@ -22,7 +22,7 @@ from .file_names import Name, below_common_folder, named_by_layout, two_readings
 from .formats import suffix_of, without_suffix
 from .matrices import Matrices
 from .naming import names_of
-from .vocabulary import differing_words, is_group_word, is_known_word, is_view_word, name_groups, name_views
+from .vocabulary import differing_words, is_known_word, is_view_word, name_groups, name_views
 
 _ONE_SUBJECT = re.compile(r"(^|/)(sub-[a-z]*|(sub|subj|subject|participant)[-_]?)\d", re.IGNORECASE)
 _SUMMARY = re.compile(
@@ -65,44 +65,29 @@ def _as_a_file(each: Matrices) -> Matrices:
 
 
 def _settled(found: Sequence[Matrices], options: ReadOptions) -> list[Matrices]:
-    """Whether the stacks of matrices that came without labels are each many subjects, or one person's views."""
+    """Stacks of matrices that came without labels are each many subjects, or one person's views."""
     stacks = [each for each in found if each.rows == "open"]
-    are_people = bool(stacks) and _stacks_are_people(stacks, options)
-    settled = []
-    for each in found:
-        if each.rows == "open" and are_people:
-            each = replace(each, values=each.values.swapaxes(0, 3), rows="one")
-        settled.append(each)
-    return settled
+    if not (stacks and _stacks_are_people(stacks, options)):
+        return list(found)
+    return [
+        replace(each, values=each.values.swapaxes(0, 3), rows="one") if each.rows == "open" else each for each in found
+    ]
 
 
 def _stacks_are_people(stacks: Sequence[Matrices], options: ReadOptions) -> bool:
     if options.layout:
         return "{subject}" in options.layout
     paths = list(dict.fromkeys(each.path for each in stacks))
-    texts = below_common_folder(paths)[1]
-    depths = {len(each.values) for each in stacks}
-    if all(_ONE_SUBJECT.search(text) for text in texts):
+    texts, depths = below_common_folder(paths)[1], {len(each.values) for each in stacks}
+    are_ids = all(map(looks_like_an_id, texts)) and len(depths) == 1 < len(paths) and max(depths) <= MAX_VIEWS
+    if are_ids or all(map(_ONE_SUBJECT.search, texts)):
         return True
-    if len(paths) == 1 or len(depths) > 1:
-        return False
     plain = {without_marks(text)[0] for text in texts}
-    differing = [word for each in differing_words(plain).values() for word in each] if len(plain) > 1 else []
-    could_be_people = max(depths) <= MAX_VIEWS
-    if could_be_people and all(map(looks_like_an_id, texts)):
-        return True
-    are_hospitals = all(re.fullmatch(r"h\d", word) for word in differing)
-    if (
-        are_hospitals
-        or all(map(is_known_word, differing))
-        or name_groups(plain)
-        or (name_views(plain) and not could_be_people)
-    ):
+    differing = [word for each in differing_words(plain).values() for word in each]
+    if len(plain) == 1 or len(depths) > 1 or name_groups(plain) or all(map(is_known_word, differing)):
         return False
-    if could_be_people and stacks[0].rows_were_last and all(map(has_digit, plain)):
-        return True
     readings = {"{site}": f"each file holds {max(depths)} people of its own", "{view}": "each is one view of them all"}
-    raise two_readings(paths, readings | ({"{subject}": "each is one person's views"} if could_be_people else {}))
+    raise two_readings(paths, readings | {"{subject}": "each is one person's views"})
 
 
 def _without_summaries(single: list[Matrices], options: ReadOptions, findings: Findings) -> list[Matrices]:
@@ -128,13 +113,10 @@ def _without_label_codes(single: list[Matrices]) -> list[Matrices]:
     bare = [each.values[0, :, :, 0] for each in single if not each.regions and each.values.shape[3] == 1]
     if len(bare) < max(1, len(single)) or len(bare[0]) < 4:
         return single
-    codes = np.asarray(bare[0][0, 1:], np.float64)
-    if not ((codes >= 0) & (codes < 1e9) & (codes % 1 == 0)).all() or len(set(codes)) < len(codes):
-        return single
-    if not all(np.array_equal(matrix[0, 1:], codes) and np.array_equal(matrix[1:, 0], codes) for matrix in bare):
-        return single
-    has_fractions = (np.nan_to_num(bare[0][1:, 1:], posinf=0, neginf=0) % 1 != 0).any()
-    if not (has_fractions or any(not np.array_equal(matrix, bare[0], equal_nan=True) for matrix in bare)):
+    codes, inner = np.asarray(bare[0][0, 1:], np.float64), np.nan_to_num(bare[0][1:, 1:], posinf=0, neginf=0)
+    are_codes = ((codes >= 0) & (codes < 1e9) & (codes % 1 == 0)).all() and len(set(codes)) == len(codes)
+    are_shared = are_codes and all(np.array_equal(m[0, 1:], codes) and np.array_equal(m[1:, 0], codes) for m in bare)
+    if not (are_shared and ((inner % 1).any() or not np.array_equal(bare[0], bare[-1], equal_nan=True))):
         return single
     labels = [str(int(code)) for code in codes]
     return [replace(each, values=each.values[:, 1:, 1:], regions=labels) for each in single]
@@ -197,15 +179,12 @@ def _stack_names(stacks: Sequence[Matrices], options: ReadOptions) -> list[Name]
             view = [word for word in differing[text] if have_views and is_view_word(word)]
             site = " ".join(word for word in differing[text] if word not in view) if have_views else text
             names.append(mark._replace(view="_".join(view), site=site, hemisphere=mark.hemisphere * (len(stacks) > 1)))
-    variables = {each.variable for each in stacks} - {""}
-    if not (variables and name_groups(variables)):
-        return [name._replace(view=_view(name.view, each.variable)) for each, name in zip(stacks, names, strict=True)]
-    # As in controls.fc and patients.sc, a name may hold both.
-    have_views = name_views(variables)
+    groups = name_groups({each.variable for each in stacks}) and all(each.variable for each in stacks)
     for place, (each, name) in enumerate(zip(stacks, names, strict=True)):
-        view = [word for word in words(each.variable) if have_views and not is_group_word(word)]
-        group = "_".join(filter(is_group_word, words(each.variable))) if have_views else each.variable
-        names[place] = name._replace(site=name.site + group, view=_view(name.view, *view))
+        # As in controls.fc, a variable's name may hold both a group and a view.
+        view = [word for word in words(each.variable) if is_view_word(word)] if groups else [each.variable]
+        group = [word for word in words(each.variable) if groups and word not in view]
+        names[place] = name._replace(site=_view(name.site, *group), view=_view(name.view, *view))
     return names
 
 

@@ -1,6 +1,5 @@
 """Which names in a table are regional measures: by their own words, or as --columns says."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -136,15 +135,12 @@ def _with_likely(sure: dict[int, Column], likely: dict[int, Column]) -> dict[int
     return dict(sorted((sure | added).items())) if is_an_atlas else sure
 
 
-def why_no_regions(names: Sequence[str]) -> str | None:
-    """What a table's names seem to be, if they are regional measures that could not be read."""
-    mapping = f"Say what each holds with --columns FILE: {_MAPPING}"
-    if sum(bool(re.fullmatch(r"ST\d+(TA|TS|SA|CV|SV)(_.*)?", name)) for name in names) > 1:
-        return f"ADNI's UCSF codes, such as ST13TA, which its data dictionary explains. {mapping}"
-    if sum(bool(re.fullmatch(r"(f\.|x|X|p)?\d{2,6}([-._]\d[._]\d+|_i\d)", name)) for name in names) > 1:
-        return f"UK Biobank's field ids, such as 26756-2.0. {mapping}"
-    if sum(name.startswith(("mrisdp_", "mr_y_smri__")) for name in names) > 1:
-        return f"ABCD's coded names, which its data dictionary explains. {mapping}"
+def why_no_regions(names: Sequence[str]) -> str:
+    """What may be done about a table in which no regions were found."""
     if sum(bool(parse_column(name, Hint(measure="unknown"))) for name in names[:200]) > 1:
         return "regions whose names do not say what was measured. Say it with --views, as in --views thickness"
-    return None
+    return (
+        "it looks like a phenotype table, to be given together with the data. Regional measures need names like "
+        "lh_cuneus_thickness, or --columns with a pattern such as 'ct_{hemisphere}_{region}'. For the codes of ADNI, "
+        f"UK Biobank or ABCD, --columns takes {_MAPPING}"
+    )

@@ -13,7 +13,7 @@ from ..options import Findings, ReadOptions
 from ..records import Record, Unusable
 from .file_names import Name, differs, named_by_layout, without_marks
 from .naming import names_of
-from .sheets import Sheet, is_numeric
+from .sheets import Sheet
 from .table_columns import ColumnNames
 from .tall_tables import EDGE_LIST, roles_in, widened
 from .wide_tables import read_wide
@@ -115,15 +115,3 @@ def check_not_an_edge_list(sheet: Sheet) -> None:
     )
     if is_named or is_bare:
         raise Unusable(EDGE_LIST)
-
-
-def why_not_a_table(sheet: Sheet) -> str:
-    """For a sheet that has no column of ids either."""
-    rows = sheet.rows(3)
-    if len(rows[-1]) > 2 and all(is_numeric(row[1:]) for row in rows):
-        has_side = not is_numeric([row[0] for row in rows])
-        shape = f"{len(sheet.lines)} rows and {len(rows[-1]) - has_side} columns of numbers"
-        if not has_side and len(sheet.lines) > len(sheet.header) + 2:
-            return f"{shape}. If they are time series, --axes time,region gives their Pearson correlations"
-        return f"{shape}, which is neither a square matrix nor a table with ids. Mend its rows or its header"
-    return "no regions, no square matrix and no column of ids"

@@ -71,8 +71,14 @@ def widened(sheet: Sheet, hint: Hint, names: ColumnNames, options: ReadOptions, 
     elif "region" not in roles and corner is not None:
         rows, columns = [row[corner] for row in sample], header[corner + 1 :]
         is_aseg = any(map(standard_name, [*rows, *columns]))
-        if not (is_aseg or names.among(columns, hint, sheet.name)) and _rows_are_regions(rows, columns, sheet.name):
-            roles["region"] = corner
+        if is_aseg or names.among(columns, hint, sheet.name) or most(_NUMBERED_REGION.search, columns):
+            return None
+        if most(looks_like_an_id, rows) == (most(looks_like_an_id, columns) or most(_NUMBERED_REGION.search, rows)):
+            raise DataError(  # FreeSurfer writes the same corner either way round
+                f"{sheet.name} can be read in two ways. Say which: --axes subject,region if its rows "
+                f"({listing(rows, 2)}) are people; --axes region,subject if its columns ({listing(columns, 2)}) are."
+            )
+        roles |= {} if most(looks_like_an_id, rows) else {"region": corner}
     if "region" not in roles:
         return None
     frame = sheet.frame().fillna("")
@@ -86,35 +92,15 @@ def widened(sheet: Sheet, hint: Hint, names: ColumnNames, options: ReadOptions, 
     ids = ids or [place for place in rest if may_be_id_name(header[place]) and _repeats(frame[place])][:1]
     if ids and not _repeats(frame[ids[0]]):
         return None  # phenotypes may have a column named region too, but only one row a subject
-    varying = [
-        place for place in rest if ids and _varies(frame[place], frame[ids[0]]) and not is_visit_name(header[place])
-    ]
-    wanted = set(map(name_key, options.views)) if len(varying) > 1 else set()
-    measured = [place for place in rest if name_key(header[place]) in MEASURES.keys() | wanted]
-    if not measured and len(varying) == 1:
-        roles.setdefault("value", varying[0])
+    measured = [place for place in rest if name_key(header[place]) in {*MEASURES, *map(name_key, options.views)}]
     if measured or "value" in roles:
         return _from_long(sheet, frame, roles, ids, measured, hint, names, options, findings)
-    if varying:
+    if ids:
         raise Unusable("a long table with no known measure. Name its columns of values with --views")
     # A table of an atlas has rows of regions too, under headers such as x, y and z.
     headers = [header[place] for place in rest if header[place] and not _NOT_A_SUBJECT.fullmatch(header[place])]
     are_ids = corner is not None or most(has_digit, headers)
-    return None if ids else _from_transposed(sheet, frame, roles, rest, hint, names, findings, are_ids)
-
-
-def _rows_are_regions(rows: Sequence[str], columns: Sequence[str], source: str) -> bool:
-    """FreeSurfer writes the same corner either way round, and no atlas knows these names."""
-
-    def likeness_to_regions(labels: Sequence[str]) -> int:
-        return most(_NUMBERED_REGION.search, labels) - most(looks_like_an_id, labels)
-
-    if likeness_to_regions(rows) == likeness_to_regions(columns):
-        raise DataError(
-            f"{source} can be read in two ways. Say which: --axes subject,region if its rows ({listing(rows, 2)}) are "
-            f"people; --axes region,subject if its columns ({listing(columns, 2)}) are."
-        )
-    return likeness_to_regions(rows) > likeness_to_regions(columns)
+    return _from_transposed(sheet, frame, roles, rest, hint, names, findings, are_ids)
 
 
 def _lists_regions(rows: Sequence[Sequence[str]], place: int, names: ColumnNames, source: str) -> bool:
@@ -133,11 +119,6 @@ def roles_in(header: Sequence[str]) -> dict[str, int]:
 
 def _repeats(cells: pd.Series) -> bool:
     return bool(2 * cells.nunique() <= len(cells))
-
-
-def _varies(cells: pd.Series, subjects: pd.Series) -> bool:
-    """Whether a column holds numbers that differ between one subject's rows."""
-    return is_numeric(cells[:40].tolist()) and bool(cells.groupby(subjects).nunique().max() > 1)
 
 
 def _clean(frame: pd.DataFrame, places: Iterable[int]) -> None:

@@ -45,11 +45,7 @@ def matrix_in(sheet: Sheet, path: Path, options: ReadOptions) -> Matrices | None
     rows = _grid(sheet)
     if is_bare or 2 * len(set(top) & {row[0] for row in rows}) > len(top):
         _check_widths(rows)
-    found = (
-        _square(rows if is_bare else _labels_first(rows, sheet.name), sheet, options)
-        if len({len(row) for row in rows}) == 1
-        else None
-    )
+    found = _square(rows, sheet, options) if len({len(row) for row in rows}) == 1 else None
     if found is None and is_bare:
         raise Unusable(no_networks((len(rows), len(rows[0]))))
     if found is None:
@@ -73,29 +69,6 @@ def _grid(sheet: Sheet) -> Rows:
     spare = len(rows[0]) - len(rows) + (not is_numeric(rows[0]) and is_numeric([row[0] for row in rows[1:]]))
     margins = set(empty[len(empty) - spare :] if 0 < spare <= len(empty) else empty if spare else ())
     return [[cell for place, cell in enumerate(row) if place not in margins] for row in rows] if margins else rows
-
-
-def _labels_first(rows: Rows, name: str) -> Rows:
-    """If some column repeats the header's labels: that column first, and no rows or columns of text alone."""
-    top, body = rows[0], rows[1:]
-    keys = set(map(_label_key, filter(None, top)))
-    texts = [place for place in range(len(top)) if not is_numeric([row[place] for row in body])]
-    labels = next(
-        (at for at in texts if 2 * len(keys & {_label_key(row[at]) for row in body}) >= max(len(keys), 3)), None
-    )
-    if labels is None:
-        return rows
-    side = {_label_key(row[labels]) for row in body}
-    columns = [at for at, label in enumerate(top) if at != labels and (at not in texts or _label_key(label) in side)]
-    body = [
-        row
-        for row in body
-        if _label_key(row[labels]) in keys - {_label_key(top[labels])}
-        or any(re.match(r"\W*\d", row[at]) for at in columns)
-    ]
-    if len(body) != len(columns):
-        raise _unlike_labels([row[labels] for row in body], [top[at] for at in columns], name)
-    return [[row[at] for at in (labels, *columns)] for row in (top, *body)]
 
 
 def _unlike_labels(side: Sequence[str], columns: Sequence[str], name: str) -> DataError:
@@ -129,6 +102,8 @@ def _square(rows: Rows, sheet: Sheet, options: ReadOptions) -> tuple[np.ndarray,
         values = numbers([row[1:] for row in rows])
         return (values, side) if is_undirected(values) else None
     if len(rows) != width:
+        if 2 * len(set(top[1:]) & set(side[1:])) >= width and not is_numeric(top):
+            raise _unlike_labels(side[1:], top[1:], sheet.name)
         return None
     has_diagonal = any(clean(row[place]) for place, row in enumerate(rows) if place)
     has_codes = _are_codes(top[1:]) and not re.match(r"[-+]?[\d.]|inf", top[0], re.IGNORECASE)

@@ -17,7 +17,7 @@ _ATLAS = re.compile(
 )
 _GROUP = re.compile(
     r"(control|ctrl|ctl|hc|cn|nc|tdc?|healthy|patient|pat|px|case|asd|autism|adhd|mci|scz|mdd|pd|male|female|young"
-    r"|old|train|test|val)s?|(site|cent(er|re)|hospital|scanner|cohort|study|group|grp|batch|part|chunk)([a-z]|\d+)?"
+    r"|old|train|test|val)s?|(site|cent(er|re)|hospital|scanner|cohort|study|group|grp|batch|part|chunk)([a-z]|\d+)?|h\d"
 )
 _KIND_OF_GROUP = re.compile(r"(site|cent(er|re)|hospital|scanner|cohort|group|batch|part|chunk)[-_ ]", re.IGNORECASE)
 

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+from fedcbt_secure import Subjects, read
+from fedcbt_secure.cli import main
+from fedcbt_secure.data.subjects import pooled
+from fedcbt_secure.errors import DataError, FedCBTError
+
+TABLE = """subject;lh_cuneus_thickness;lh_insula_thickness;AGE;sex
+a;2,1;3,0;31,50;F
+b;2,2;3,1;;M
+c;2,3;3,2;40,0;f
+d;2,4;3,3;-9999;M
+"""
+
+
+def test_covariates_follow_their_subjects():
+    subjects = Subjects.from_measures(np.ones((3, 2, 1)), covariates={"age": [30.0, "4,5", 6], "sex": list("FMF")})
+    both = pooled([subjects.take([2, 1]), subjects.narrowed([1, 0], [0]).take([0])])
+    assert both.covariates == {"age": ("6", "4.5", "30"), "sex": ("F", "M", "F")}
+
+
+@pytest.mark.parametrize("missing", [None, np.nan, np.inf, "", "n/a", -9999])
+def test_a_missing_covariate_names_its_subject(missing):
+    with pytest.raises(DataError, match="'age' has no value for b"):
+        Subjects.from_graphs(np.ones((2, 2, 2, 1)), ids=["a", "b"], covariates={"age": [1, missing]})
+
+
+def test_subjects_without_a_covariate_are_left_out_by_name(tmp_path, capsys):
+    (tmp_path / "t.csv").write_text(TABLE)
+    (subjects,) = read(tmp_path).populations(covariates={"age": "AGE", "sex": "sex"}).values()
+    assert (subjects.ids, subjects.covariates) == (("a", "c"), {"age": ("31.5", "40"), "sex": ("F", "F")})
+    main(["inspect", str(tmp_path), "--covariate", "years=AGE", "--covariate", "sex"])
+    assert "Left out 2 (no value for AGE): b, d" in capsys.readouterr().out
+
+
+def test_the_api_cleans_cells_as_the_readers_do():
+    subjects = Subjects.from_measures(
+        np.ones((3, 2, 1)), covariates={"age": ["89+", 1.0, " 1 "]}, outcomes={"iq": [None, "n/a", "99,5"]}
+    )
+    assert subjects.covariates == {"age": ("89", "1", "1")}
+    np.testing.assert_array_equal(pooled([subjects.take([2]), subjects]).outcomes["iq"], [99.5, np.nan, np.nan, 99.5])
+
+
+CODED = "id,lh_cuneus_area,lh_insula_area,GENDER,age,dx\na,1,2,1,30,1\nb,1,2,2.0,999,1\nc,1,2,2,40,-1\nd,1,2,-1,50,1\n"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"code": "sex=M:1,F:2", "missing": "999,-1"},
+        {"code": {"sex": {"M": 1, "F": [2, "f"]}}, "missing": [999, -1]},
+        {"code": ["GENDER=M:1", "GENDER=F:2"], "missing": {"age": 999, "sex": -1}},
+    ],
+)
+def test_a_hospitals_own_codes(tmp_path, options):
+    (tmp_path / "t.csv").write_text(CODED)
+    dataset = read(tmp_path, **options)
+    found = dataset.populations("dx", {"case": 1, "control": -1}, {"sex": "GENDER", "age": "age"}).values()
+    assert [each.covariates for each in found] == [{"sex": ("M",), "age": ("30",)}, {"sex": ("F",), "age": ("40",)}]
+    assert dataset.findings.left_out == {"no value for GENDER": ["d"], "no value for age": ["b"]}
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [("sex=M", "LEVEL:CODE"), ("M:1", "LEVEL:CODE"), ("dx=a:1,b:1", "two levels"), ("sxe=M:1", "sex")],
+)
+def test_a_wrong_code_is_named(tmp_path, code, words):
+    (tmp_path / "t.csv").write_text(CODED)
+    with pytest.raises(FedCBTError, match=words):
+        read(tmp_path, code=code).populations(covariates={"sex": "GENDER"})
