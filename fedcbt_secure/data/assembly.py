@@ -218,13 +218,13 @@ def _usable_rows(grid: _Grid, is_kept: np.ndarray, ids: Sequence[str], side: str
     _check_files_agree(grid, side)
     if not is_usable.any():
         raise _nobody_usable(grid, is_lacking[is_kept], side)
-    for row in np.flatnonzero(is_kept & ~is_usable):
+    for row in np.flatnonzero(is_kept & ~is_usable).tolist():
         subject, reason = ids[row], f"no {listing(views[missing[row] == slots], 3)}"
         if slots not in missing[row]:
             lacking = listing(_lacking(grid, grid.values[row, is_lacking[row]]), 2)
             subject, reason = f"{subject} ({lacking})" if lacking else subject, "too much of a view is missing"
         findings.leave_out(subject, f"{side}: {reason}".removeprefix(": "))
-    for row in np.flatnonzero(is_usable & missing.any(axis=1)):
+    for row in np.flatnonzero(is_usable & missing.any(axis=1)).tolist():
         findings.missing_cells[ids[row]] = findings.missing_cells.get(ids[row], 0) + int(missing[row].sum())
     if missing[is_usable].any(axis=1).all() and (nowhere := _lacking(grid, np.fmax.reduce(grid.values))):
         where = f"{side} {listing(nowhere)}".strip()
@@ -235,7 +235,7 @@ def _usable_rows(grid: _Grid, is_kept: np.ndarray, ids: Sequence[str], side: str
 def _check_files_agree(grid: _Grid, side: str) -> None:
     """A blank cell is a missing value, but files that name different regions are a mistake."""
     is_named = grid.scans > 0
-    has_views = is_named.any(axis=2).all(axis=1)
+    has_views = np.all(is_named.any(axis=2), axis=1)
     if has_views.any() and not is_named.all(axis=(1, 2)).any():
         lacking = np.array(grid.side.regions)[~is_named[has_views].all(axis=(0, 1))]
         raise DataError(
@@ -246,8 +246,7 @@ def _check_files_agree(grid: _Grid, side: str) -> None:
 
 def _lacking(grid: _Grid, values: np.ndarray) -> list[str]:
     """The regions that some view of `values` [views, regions or edges] has nothing of, though it has others."""
-    is_held = ~np.isnan(values)
-    is_held = to_matrix(is_held).any(axis=2) if grid.is_network else is_held
+    is_held = np.asarray(to_matrix(~np.isnan(values)).any(axis=2) if grid.is_network else ~np.isnan(values))
     return np.array(grid.side.regions)[~is_held[is_held.any(axis=1)].all(axis=0)].tolist()
 
 

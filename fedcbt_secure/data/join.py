@@ -41,7 +41,7 @@ class _Match(NamedTuple):
     by_scan: set[int]  # the scans whose very id, and not their person's, is in the column
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return sum(map(bool, self.rows))
 
 
@@ -53,10 +53,10 @@ def joined(scans: Scans, tables: Sequence[Table], options: ReadOptions, findings
         match = _best_match(scans, replace(table, cells=cells), options)
         what = "subjects" if len({scan.key for scan in scans.each}) == len(scans.each) else "scans"
         reports.append(
-            f"{table.name}: {match.count:,} of {len(scans.each):,} {what} matched on '{printable(match.column)}'"
+            f"{table.name}: {match.size:,} of {len(scans.each):,} {what} matched on '{printable(match.column)}'"
             f"{match.rule}.{match.doubt}"
         )
-        if match.count:
+        if match.size:
             frames.append(collapsed(cells, match.rows, EITHER))
             scans = scans if options.id_column else _as_the_table_says(scans, cells, match)
     if options.phenotype_paths and not frames:
@@ -82,8 +82,8 @@ def _best_match(scans: Scans, table: Table, options: ReadOptions) -> _Match:
     columns = table.id_columns if options.id_column in table.id_columns else [*table.id_columns, *unnamed]
     visits = _Visits(scans, table, options)
     matches = [visits.narrowed(_match_on(scans.each, table.cells[column], column)) for column in columns]
-    most = max(match.count for match in matches)
-    rivals = [match for match in matches if 2 * match.count > most] or matches
+    most = max(match.size for match in matches)
+    rivals = [match for match in matches if 2 * match.size > most] or matches
     best = max(
         rivals, key=lambda match: (bool(match.by_scan), sum(len(rows) == 1 for rows in match.rows), not match.rule)
     )
@@ -216,10 +216,10 @@ class _Visits:
             self._of_visit(found, self.own[place], sharing[tuple(found)], place in match.by_scan) if found else []
             for place, found in enumerate(match.rows)
         ]
-        if match.count and not any(rows):
-            own, theirs = (listing(sorted(names), 3) or "unnamed" for names in self.names)
+        if match.size and not any(rows):
+            ours, theirs = (listing(sorted(names), 3) or "unnamed" for names in self.names)
             match = match._replace(
-                doubt=f" The scans' visits ({own}) are not the table's ({theirs}). Name them alike, or choose the "
+                doubt=f" The scans' visits ({ours}) are not the table's ({theirs}). Name them alike, or choose the "
                 "table's with --select."
             )
         return match._replace(rows=rows)

@@ -16,8 +16,11 @@ def holds_regional_measures(subjects: Subjects) -> bool:
     if subjects.morphological:
         return True
     for edges in subjects.values[0]:
-        line = line_of(edges)
+        matrix = to_matrix(edges)
+        present = np.flatnonzero(np.isnan(matrix).sum(axis=1) < len(matrix) - 1)
+        known = np.nan_to_num(to_edges(matrix[np.ix_(present, present)]))
+        line = line_of(known)
         # Rounding in a text file must not hide the line.
-        if np.abs(to_edges(np.abs(line[:, None] - line)) - edges).mean() <= 0.05 * np.abs(edges).mean():
+        if len(known) and np.abs(to_edges(np.abs(line[:, None] - line)) - known).mean() <= 0.05 * np.abs(known).mean():
             return True
     return False

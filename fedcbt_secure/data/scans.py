@@ -62,8 +62,8 @@ def scans_in(records: Sequence[Record], options: ReadOptions, findings: Findings
         numbers.append(np.array([number_of[label] for label in known_as]))
     frames = [r.details.set_axis(own) for r, own in zip(records, numbers, strict=True) if r.details is not None]
     single: dict[int, dict[str, str]] = defaultdict(dict)
-    for record, own in zip(records, numbers, strict=True):
-        single[own[0]] |= record.cells or {}
+    for record, rows in zip(records, numbers, strict=True):
+        single[rows[0]] |= record.cells or {}
     if any(single.values()):
         frames.append(pd.DataFrame(list(single.values()), list(single), dtype=object))
     cells = pd.concat(frames).groupby(level=0).first() if frames else pd.DataFrame()

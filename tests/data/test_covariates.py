@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -69,3 +71,30 @@ def test_a_wrong_code_is_named(tmp_path, code, words):
     (tmp_path / "t.csv").write_text(CODED)
     with pytest.raises(FedCBTError, match=words):
         read(tmp_path, code=code).populations(covariates={"sex": "GENDER"})
+
+
+@pytest.mark.parametrize(
+    ("age", "options", "words"),
+    [
+        ("41", [], None),
+        ("89+", [], None),
+        ("999", ["--missing", "999"], None),
+        ("999", [], "999 for P0.*--missing"),
+        ("-3", [], "negative"),
+        ("old", [], "holds numbers, but old"),
+        ("41", ["--range", "age=5:45", "--levels", "sex=1,2"], "declares numbers from 5 to 45.*--code sex="),
+    ],
+)
+def test_inspect_stops_where_a_study_would(tmp_path, capsys, age, options, words):
+    rows = [f"P{n},2.{n},3,{30 + 2 * n if n else age},{'FM'[n % 2]}" for n in range(20)]
+    (tmp_path / "t.csv").write_text("\n".join(["id,lh_cuneus_thickness,lh_insula_thickness,age,sex", *rows]))
+    status = main(["inspect", str(tmp_path), "--covariate", "age", "--covariate", "sex", *options])
+    printed = capsys.readouterr()
+    assert "Covariate sex: " in printed.out and "refuse" not in printed.out
+    assert bool(status) == bool(words) and re.search(words or "^$", printed.err)
+
+
+def test_inspect_names_what_a_hospital_would_refuse(tmp_path, capsys):
+    (tmp_path / "t.csv").write_text("id,lh_cuneus_thickness,lh_insula_thickness\na,21,30\n")
+    main(["inspect", str(tmp_path)])
+    assert re.search(r"refuse this: lh has under 10.*refuse this: The view 'thickness'", capsys.readouterr().out, re.S)
