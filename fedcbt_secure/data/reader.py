@@ -152,14 +152,14 @@ class _Search:
         layout, findings = self.options.layout, self.findings
         subjects = [] if layout else freesurfer.subject_folders(folder)
         self.subject_folders += subjects
-        before = self._count()
+        before, has_stats = self._count(), freesurfer.has_cortex(subjects, [])
         given = {Path(path).resolve() for path in (*self.options.phenotype_paths, self.options.columns) if path}
         for depth, level in folders.files_by_depth(folder, subjects, findings).items():
             level = [path for path in level if not (given and path.resolve() in given)]
             for path in (path for path in level if path.match(_SESSIONS)):
                 self._add_phenotype_file(path)
             level = [path for path in level if path not in self.sessions]
-            if not layout and (self._count() > before or (subjects and depth)):
+            if not layout and (self._count() > before or (has_stats and depth)):
                 for path in level:
                     findings.pass_over(path, "deeper in the folder than the data; give its folder too to have it read")
                 continue
@@ -168,7 +168,7 @@ class _Search:
                     findings.pass_over(path, "does not fit --layout")
                 else:
                     # In a SUBJECTS_DIR a table of measures is an export of the stats, which are read themselves.
-                    self._add_file(path, "beside FreeSurfer's subject folders, which are read" * bool(subjects))
+                    self._add_file(path, "beside FreeSurfer's subject folders, which are read" * has_stats)
 
     def _add_file(self, path: Path, why_not_data: str = "") -> None:
         """With `why_not_data`, the file is used only if it holds phenotypes."""
