@@ -30,14 +30,16 @@ Table = dict[int, bytes]
 
 @dataclass(frozen=True)
 class Graph:
-    """Who masks with whom. A participant's circle is itself and its neighbours, in rising order."""
+    """Who masks with whom. A participant's neighbourhood is itself and its neighbours, in rising order."""
 
-    circles: Mapping[int, Sequence[int]]
+    neighbourhoods: Mapping[int, Sequence[int]]
     shares_needed: int
     answers_needed: int
 
 
 class DoubleMask(Protocol):
+    """Each hospital adds a mask of its own to the pairs', and shares the keys of both among its peers."""
+
     name = "double-mask"
     round_trips = 5
     survives_dropouts = True
@@ -56,7 +58,7 @@ class DoubleMask(Protocol):
         keys = _public(seal_key) + _public(mask_key) + _commitment(task, self_seed)
         own_advert = keys + party.sign(_advert_statement(task, me, keys))
 
-        adverts = _from_coordinator(graph, (yield own_advert), _ADVERT, graph.circles[me], me)
+        adverts = _from_coordinator(graph, (yield own_advert), _ADVERT, graph.neighbourhoods[me], me)
 
         # Stage 1: share both secrets among those who advertised.
         if adverts[me] != own_advert:
@@ -105,29 +107,31 @@ class DoubleMask(Protocol):
     def collect(self, task: Sum) -> Collecting:
         graph = self.graph(task)
 
-        def to_circles(table: Table) -> dict[str, bytes]:
+        def to_neighbourhoods(table: Table) -> dict[str, bytes]:
             return {
-                task.participants[peer - 1]: pack({each: table[each] for each in _circle(graph, peer, table)})
+                task.participants[peer - 1]: pack({each: table[each] for each in _neighbourhood(graph, peer, table)})
                 for peer in table
             }
 
         adverts = _from_hospitals(task, graph, (yield dict.fromkeys(task.participants, b"")), _ADVERT)
-        sealed = _tables(task, graph, (yield to_circles(adverts)), _SEALED, adverts)
+        sealed = _tables(task, graph, (yield to_neighbourhoods(adverts)), _SEALED, adverts)
         vectors = yield {
-            task.participants[peer - 1]: pack({sender: sealed[sender][peer] for sender in _circle(graph, peer, sealed)})
+            task.participants[peer - 1]: pack(
+                {sender: sealed[sender][peer] for sender in _neighbourhood(graph, peer, sealed)}
+            )
             for peer in sealed
         }
         survivors = dict.fromkeys(_from_hospitals(task, graph, vectors), b"")
         total = task.add_up(vectors)
-        answers = yield to_circles(survivors)
+        answers = yield to_neighbourhoods(survivors)
         if self.signs_survivors:
-            answers = yield to_circles(_from_hospitals(task, graph, answers, _SIGNATURE))
+            answers = yield to_neighbourhoods(_from_hospitals(task, graph, answers, _SIGNATURE))
         released = _tables(task, graph, answers, shamir.SIZE, sealed)
 
         weights_of = cache(shamir.lagrange_weights)
         masks = []
         for peer in sealed:
-            helpers = tuple(_circle(graph, peer, released)[: graph.shares_needed])
+            helpers = tuple(_neighbourhood(graph, peer, released)[: graph.shares_needed])
             _require_present(len(helpers), graph.shares_needed)
             secret = shamir.combine([released[helper][peer] for helper in helpers], weights_of(helpers))
             if peer in survivors:
@@ -136,7 +140,7 @@ class DoubleMask(Protocol):
             else:
                 mask_key = X25519PrivateKey.from_private_bytes(secret)
                 genuine = _public(mask_key) == adverts[peer][_MASK_KEY]
-                others = _circle(graph, peer, survivors)
+                others = _neighbourhood(graph, peer, survivors)
                 masks += [(_pair_key(task, mask_key, adverts, peer, other), peer < other) for other in others]
             if not genuine:
                 raise ProtocolError("bad-share", "The released shares do not give the secret that was promised.")
@@ -156,8 +160,8 @@ def unpack(message: bytes, size: int) -> Table:
     return {peer: message[start + 2 : start + 2 + size] for peer, start in zip(peers, starts, strict=True)}
 
 
-def _circle(graph: Graph, peer: int, present: Mapping[int, object]) -> list[int]:
-    return [each for each in graph.circles[peer] if each in present]
+def _neighbourhood(graph: Graph, peer: int, present: Mapping[int, object]) -> list[int]:
+    return [each for each in graph.neighbourhoods[peer] if each in present]
 
 
 def _from_coordinator(graph: Graph, message: bytes, size: int, previous: Iterable[int], me: int) -> Table:
@@ -185,7 +189,7 @@ def _tables(
             tables[peer] = unpack(answer, size)
         except ProtocolError:
             tables[peer] = {}
-        if list(tables[peer]) != _circle(graph, peer, about):
+        if list(tables[peer]) != _neighbourhood(graph, peer, about):
             raise PeerFault(task.participants[peer - 1], "Its shares are not one for each hospital.")
     return tables
 

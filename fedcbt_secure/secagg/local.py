@@ -99,6 +99,7 @@ class LocalGroup:
         bits: int = 32,
         leaving: Mapping[str, int] | None = None,
     ) -> Opened:
+        """As `secure_sum`. `leaving` maps a party's name to the first stage, from 0, that it does not answer."""
         require_known("leaving", leaving or (), self.parties)
         try:
             shaped = [np.asarray(array) for array in arrays]
@@ -116,5 +117,11 @@ class LocalGroup:
 def secure_sum(
     arrays: Sequence[ArrayLike], *, bound: float, protocol: str | Protocol = "pairwise", bits: int = 32
 ) -> np.ndarray:
-    """The sum of arrays whose values lie within the public `bound`, computed under masks."""
+    """The sum of `arrays` of one shape, computed under masks with all parties in this process.
+
+    `bound` is a public limit on every value, `protocol` a name or a `Protocol`, and `bits` the ring's width, 32 or 64.
+
+    >>> secure_sum([[0.25], [0.5], [1.0]], bound=1)
+    array([1.75])
+    """
     return LocalGroup(len(arrays), protocol).sum(arrays, bound=bound, bits=bits).total

@@ -71,7 +71,7 @@ class Bounds:
         return Design(parties - 1, colluders + 1)
 
 
-def circles(names: Sequence[str], seed: bytes, degree: int) -> dict[int, list[int]]:
+def neighbourhoods(names: Sequence[str], seed: bytes, degree: int) -> dict[int, list[int]]:
     """For each party's number (from 1): itself, and the `degree` / 2 on either side of it in a shuffled ring."""
     ring = sorted(range(1, len(names) + 1), key=lambda each: digest("sparse-mask/ring", seed, names[each - 1].encode()))
     reach = ceil(degree / 2)

@@ -32,6 +32,9 @@ class Pairwise(Plain):
     name = "pairwise"
     hides_inputs = True
 
+    def tolerated_colluders(self, parties: int) -> int:
+        return parties - 2
+
     def contribute(self, task: Sum, party: Party, words: Callable[[], np.ndarray]) -> Contributing:
         place = task.participants.index(party.name)
         pairs = party.streams_with(task.participants[:place] + task.participants[place + 1 :])

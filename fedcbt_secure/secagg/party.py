@@ -38,7 +38,10 @@ class Capsule(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_field
 
 
 class Party:
-    """`identities` maps each hospital to its Ed25519 public key, in the order of this party's own copy of the study."""
+    """One hospital's keys and pair secrets.
+
+    `identities` maps each hospital to its Ed25519 public key, in the order of this party's own copy of the study.
+    """
 
     @checked()
     def __init__(self, name: str, identity: Ed25519PrivateKey, identities: dict[str, bytes], study: bytes) -> None:

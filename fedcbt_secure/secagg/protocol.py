@@ -66,6 +66,8 @@ class Sum:
 
 @dataclass(frozen=True)
 class Opened:
+    """The result of a sum, and whose vectors are in it."""
+
     total: np.ndarray
     contributors: tuple[str, ...]
 
@@ -107,6 +109,10 @@ class Protocol(ABC):
         """Those whom this party must have met before a sum. Of each pair, both name the other or neither does."""
         return [peer for peer in participants if peer != name] if self.hides_inputs else ()
 
+    def tolerated_colluders(self, parties: int) -> int:
+        """How many peers may join the coordinator without unmasking a party. `check_protocol` tests this claim."""
+        return 1
+
     def start(self, task: Sum, party: Party, values: Callable[[], np.ndarray]) -> Contributing:
         """`contribute` for real values, behind the guard against a reused sum number."""
         party.begin(task.number)
@@ -120,7 +126,11 @@ def least_threshold(parties: int, colluders: int) -> int:
 
 @checked()
 def protocol_named(name: str) -> Protocol:
-    """A protocol by its name, or by `module:Class`."""
+    """A protocol by its `name`, or by `module:Class`.
+
+    >>> protocol_named("double-mask").round_trips
+    5
+    """
     if name in PROTOCOLS:
         return PROTOCOLS[name]()
     module, _, attribute = name.partition(":")

@@ -10,12 +10,12 @@ from functools import lru_cache
 
 from ..arguments import checked
 from .double_mask import DoubleMask, Graph
-from .neighbours import Bounds, circles
+from .neighbours import Bounds, neighbourhoods
 from .protocol import Sum
 
 
 class SparseMask(DoubleMask):
-    """All parties need the same `bounds` and `seed`. The seed is public, and drawn after the parties are named."""
+    """Masks among neighbours. All need the same `bounds`, and a public `seed` drawn after the parties are named."""
 
     name = "sparse-mask"
     round_trips = 4
@@ -29,16 +29,18 @@ class SparseMask(DoubleMask):
 
     def peers(self, participants: tuple[str, ...], name: str) -> Sequence[str]:
         me = participants.index(name) + 1
-        circle = _graph(participants, self.bounds, self.seed).circles[me]
-        return [participants[peer - 1] for peer in circle if peer != me]
+        neighbourhood = _graph(participants, self.bounds, self.seed).neighbourhoods[me]
+        return [participants[peer - 1] for peer in neighbourhood if peer != me]
 
     def graph(self, task: Sum) -> Graph:
         graph = _graph(task.participants, self.bounds, self.seed)
-        return Graph(graph.circles, graph.shares_needed, max(graph.answers_needed, task.threshold))
+        return Graph(graph.neighbourhoods, graph.shares_needed, max(graph.answers_needed, task.threshold))
 
 
 @lru_cache(4)
 def _graph(participants: tuple[str, ...], bounds: Bounds, seed: bytes) -> Graph:
     parties = len(participants)
     design = bounds.design(parties)
-    return Graph(circles(participants, seed, design.degree), design.threshold, parties - bounds.dropouts(parties))
+    return Graph(
+        neighbourhoods(participants, seed, design.degree), design.threshold, parties - bounds.dropouts(parties)
+    )

@@ -4,15 +4,16 @@ import contextlib
 
 import numpy as np
 import pytest
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from helpers import refused
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fedcbt_secure.errors import ProtocolError
-from fedcbt_secure.secagg import FixedPoint, LocalGroup, shamir
+from fedcbt_secure.secagg import FixedPoint, LocalGroup, double_mask, shamir
 from fedcbt_secure.secagg.double_mask import pack, unpack
 from fedcbt_secure.secagg.local import drive
-from fedcbt_secure.secagg.masks import digest
+from fedcbt_secure.secagg.masks import apply_masks, digest
 from fedcbt_secure.secagg.protocol import least_threshold
 
 VECTORS = np.random.default_rng(0).uniform(-1, 1, (7, 5))
@@ -79,6 +80,40 @@ def test_telling_two_groups_different_survivors_gets_no_share_from_either():
         paused.exchange(4, {"4": pack({number: signed[number] for number in (3, 4, 5, 6, 7)})})
     with refused("bad-signature"):
         paused.exchange(4, {"0": pack(signed)})
+
+
+def unmasked_by_two_colluders(tolerated, monkeypatch):
+    """Of eight, 2 and 3 collude. Hospital 1 masks with as few as it accepts, and the rest are told that those left."""
+    drawn, draw = [], shamir.random_secret
+    monkeypatch.setattr(shamir, "random_secret", lambda: drawn.append(draw()) or drawn[-1])
+    group = LocalGroup(8, "double-mask", colluders=tolerated)
+    task, everyone = group.new_sum(5, FixedPoint.fitting(1, 8)), range(1, 9)
+    ask = {number: group.hospital(task, str(number - 1), VECTORS[0].copy) for number in everyone}
+    adverts = {number: ask[number](0, b"") for number in everyone}
+    colluders_keys = {2: drawn[2], 3: drawn[4]}
+    boxes = {number: unpack(ask[number](1, pack(adverts)), 80) for number in everyone}
+    partners = range(2, task.threshold + 1)
+    masked = np.frombuffer(ask[1](2, pack({sender: boxes[sender][1] for sender in (1, *partners)})), "<u4").copy()
+    signers = [number for number in everyone[1:] if number in colluders_keys or number not in partners]
+    for number in signers:
+        ask[number](2, pack({sender: boxes[sender][number] for sender in everyone}))
+    signatures = {number: ask[number](3, listing(1, *signers)) for number in signers}
+    released = [unpack(ask[number](4, pack(signatures)), 32) for number in signers]
+    weights = shamir.lagrange_weights(signers)
+    secrets = {number: shamir.combine([each[number] for each in released], weights) for number in everyone}
+    keys = {peer: X25519PrivateKey.from_private_bytes((secrets | colluders_keys)[peer]) for peer in partners}
+    pair_keys = [double_mask._pair_key(task, key, adverts, peer, 1) for peer, key in keys.items()]
+    apply_masks(masked, [(key, False) for key in (double_mask._self_key(task, secrets[1]), *pair_keys)])
+    return task.encoding.decode(masked)
+
+
+def test_more_colluders_than_the_study_tolerates_unmask_a_hospital(monkeypatch):
+    np.testing.assert_allclose(unmasked_by_two_colluders(1, monkeypatch), VECTORS[0], atol=1e-6)
+
+
+def test_the_same_attack_fails_within_the_tolerated_colluders(monkeypatch):
+    with refused("below-threshold"):
+        unmasked_by_two_colluders(2, monkeypatch)
 
 
 def test_one_signature_cannot_be_counted_five_times():

@@ -18,7 +18,7 @@ from fedcbt_secure.secagg import Bounds, FixedPoint, LocalGroup, SparseMask, sha
 from fedcbt_secure.secagg.double_mask import pack, unpack
 from fedcbt_secure.secagg.local import drive
 from fedcbt_secure.secagg.masks import digest
-from fedcbt_secure.secagg.neighbours import circles
+from fedcbt_secure.secagg.neighbours import neighbourhoods
 
 VECTORS = np.random.default_rng(0).uniform(-1, 1, (20, 5))
 NAMES = tuple(map(str, range(20)))
@@ -56,7 +56,7 @@ def test_the_design_is_the_least_that_keeps_the_bounds(bounds, parties):
 
 @pytest.mark.parametrize(("degree", "removed"), [(2, 2), (4, 3), (4, 4), (4, 6), (6, 7)])
 def test_the_graph_splits_no_more_often_than_the_specification_says(degree, removed):
-    graph = networkx.Graph(circles(NAMES[:12], b"", degree))
+    graph = networkx.Graph(neighbourhoods(NAMES[:12], b"", degree))
     splits = [not networkx.is_connected(graph.subgraph(kept)) for kept in combinations(graph, 12 - removed)]
     assert np.mean(splits) <= comb(12, 2) * comb(removed, degree) / comb(12, degree)
     assert any(splits) == (removed >= degree)
@@ -65,9 +65,9 @@ def test_the_graph_splits_no_more_often_than_the_specification_says(degree, remo
 @given(st.integers(3, 60), st.binary(max_size=4))
 def test_neighbours_are_mutual_and_as_many_as_designed(parties, seed):
     degree = Bounds().design(parties).degree
-    found = circles([f"party {number}" for number in range(parties)], seed, degree)
-    assert all(len(circle) == degree + 1 and own in circle for own, circle in found.items())
-    assert all(own in found[peer] for own, circle in found.items() for peer in circle)
+    found = neighbourhoods([f"party {number}" for number in range(parties)], seed, degree)
+    assert all(len(near) == degree + 1 and own in near for own, near in found.items())
+    assert all(own in found[peer] for own, near in found.items() for peer in near)
 
 
 def test_each_group_draws_its_own_graph():

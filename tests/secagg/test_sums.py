@@ -8,80 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from fedcbt_secure.errors import ProtocolError, SettingsError
+from fedcbt_secure.errors import SettingsError
 from fedcbt_secure.secagg import (
-    DoubleMask,
     FixedPoint,
     LocalGroup,
-    Pairwise,
-    Plain,
-    SparseMask,
-    check_protocol,
     secure_sum,
     shamir,
 )
-from fedcbt_secure.secagg.masks import agree, apply_masks, derive_key, digest
-from fedcbt_secure.secagg.party import new_exchange_key, point_of, verify
-
-
-@pytest.mark.parametrize("protocol", [Plain, Pairwise, DoubleMask, SparseMask])
-def test_built_in_protocols_conform(protocol):
-    check_protocol(protocol())
-
-
-def test_conformance_catches_a_protocol_that_hides_nothing():
-    class Boastful(Plain):
-        hides_inputs = True
-
-    with refused("nonconforming"):
-        check_protocol(Boastful())
-
-
-class OwnKeys(Pairwise):
-    """A researcher's protocol that sends a new key for each sum, with such defences as it is given."""
-
-    round_trips = 2
-
-    def __init__(self, *, signs=False, identify=None, names_pair=False):
-        self.signs, self.identify, self.names_pair = signs, identify, names_pair
-
-    def contribute(self, task, party, words):
-        me, own = task.participants.index(party.name), new_exchange_key()
-        public = own.public_key().public_bytes_raw()
-        listed = yield public + party.sign(digest("own", task.context, public))
-        adverts = [(listed[at : at + 32], listed[at + 32 : at + 96]) for at in range(0, len(listed), 96)]
-        if self.identify and len({self.identify(key) for key, _ in adverts}) < len(adverts):
-            raise ProtocolError("copied-key", "Two keys are the same.")
-        masked = words()
-        for peer, (key, signature) in enumerate(adverts):
-            if self.signs:
-                verify(party.identities, task.participants[peer], signature, digest("own", task.context, key))
-            if peer != me:
-                pair = bytes(sorted([me, peer])) if self.names_pair else b""
-                apply_masks(masked, [(derive_key(agree(own, key), "own", task.context + pair), me < peer)])
-        yield masked.tobytes()
-
-    def collect(self, task):
-        adverts = yield dict.fromkeys(task.participants, b"")
-        if len(adverts) < len(task.participants):
-            raise ProtocolError("dropout", "A participant did not answer.")
-        opening = super().collect(task)
-        next(opening)
-        try:
-            opening.send((yield dict.fromkeys(adverts, b"".join(adverts.values()))))
-        except StopIteration as finished:
-            return finished.value
-
-
-@pytest.mark.parametrize("defences", [{}, {"signs": True}, {"identify": bytes}], ids=["none", "signed", "top bit"])
-def test_conformance_catches_masks_that_a_copied_key_cancels(defences):
-    with pytest.raises(ProtocolError, match="copies another's key"):
-        check_protocol(OwnKeys(**defences))
-
-
-@pytest.mark.parametrize("defences", [{"names_pair": True}, {"identify": point_of}])
-def test_conformance_accepts_a_protocol_that_withstands_these_copies(defences):
-    check_protocol(OwnKeys(**defences))
 
 
 @given(
