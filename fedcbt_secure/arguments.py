@@ -1,16 +1,16 @@
 """Checks the arguments of a public call against its annotations, so that a wrong call is told what is wrong.
 
-It knows NumPy's types by their module, since `fedcbt --help` must not wait for that import.
+msgspec checks the scalars. It would copy or refuse the containers that scientists hold, so those are walked here.
+This module knows NumPy's types by their module, since `fedcbt --help` must not wait for that import.
 """
 
 import inspect
 import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from fractions import Fraction
 from functools import cache, wraps
-from numbers import Integral, Real
+from inspect import Parameter
+from numbers import Real
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -24,16 +24,17 @@ Result = TypeVar("Result")
 Record = TypeVar("Record", bound=type)
 
 _WORDS = {NoneType: "None", bool: "True or False", int: "a whole number", float: "a number", str: "text"}
-_LARGEST = sys.float_info.max
 _LISTS = (Sequence, Collection, Iterable)
+# No NaN or infinity, and no text that a path cannot hold.
+_STRICTER = {
+    float: Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)],
+    str: Annotated[str, msgspec.Meta(pattern=r"\A[^\0]*\Z")],
+}
 
 
-@dataclass(frozen=True)
-class Between:
+def Between(least: float, most: float) -> msgspec.Meta:
     """As in `Annotated[int, Between(2, 100)]`. Both ends are allowed."""
-
-    least: float
-    most: float
+    return msgspec.Meta(ge=least, le=most)
 
 
 Seed = Annotated[int, Between(0, 2**32 - 1)]
@@ -51,6 +52,8 @@ def checked(
     def decorate(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
         signature = inspect.signature(function)
         title = function.__qualname__.removesuffix(".__init__")
+        by_name = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+        own = [name for name, it in signature.parameters.items() if it.kind in by_name and name not in ("self", "cls")]
         checks_keywords = keywords is not None and not issubclass(keywords, msgspec.Struct)
 
         @wraps(function)
@@ -58,17 +61,24 @@ def checked(
             hints = (_hints(keywords) if checks_keywords else {}) | _hints(function)
 
             def accepted(name: str, value: object) -> object:
-                value = _plain(value)
-                if fault := _fault(name, value, hints.get(name, Any)):
-                    raise (DataError if name in data else SettingsError)(fault)
-                return value
+                # A generator could be read only once.
+                value = list(value) if isinstance(value, Iterator) else _unboxed(value)
+                if _fits(value, hint := hints.get(name, Any)):
+                    return value
+                # Anything but a scalar may hold subjects' values, so only its type is named.
+                found = shown(value) if isinstance(value, str | Real | NoneType) else f"this {type(value).__name__}"
+                raise (DataError if name in data else SettingsError)(f"{name} must be {_wanted(hint)}, not {found}.")
 
-            call = _bound(title, signature, keywords, arguments, named)
+            require_known(f"{title}()", named, [*own, *(_hints(keywords) if keywords else ())])
+            try:
+                call = signature.bind(*arguments, **named)
+            except TypeError as fault:
+                raise SettingsError(f"{title}(): {fault}. See help({title}), and give options as keywords.") from None
             for name, value in call.arguments.items():
                 match signature.parameters[name].kind:
-                    case inspect.Parameter.VAR_POSITIONAL:
+                    case Parameter.VAR_POSITIONAL:
                         call.arguments[name] = [accepted(name, each) for each in value]
-                    case inspect.Parameter.VAR_KEYWORD:
+                    case Parameter.VAR_KEYWORD:
                         call.arguments[name] = {key: accepted(key, each) for key, each in value.items()}
                     case _:
                         call.arguments[name] = accepted(name, value)
@@ -98,55 +108,22 @@ def require_known(title: str, names: Iterable[str], known: Collection[str]) -> N
             raise SettingsError(f"{title} takes no {shown(name)}. {suggestion(name, known)}")
 
 
-def _bound(
-    title: str, signature: inspect.Signature, keywords: type | None, arguments: Sequence[Any], named: Mapping[str, Any]
-) -> inspect.BoundArguments:
-    own = [
-        name
-        for name, parameter in signature.parameters.items()
-        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY) and name not in ("self", "cls")
-    ]
-    require_known(f"{title}()", named, [*own, *(_hints(keywords) if keywords else ())])
-    try:
-        return signature.bind(*arguments, **named)
-    except TypeError as fault:
-        raise SettingsError(f"{title}(): {fault}. See help({title}), and give options as keywords.") from None
-
-
 @cache
 def _hints(owner: Any) -> dict[str, Any]:
     return get_type_hints(owner, include_extras=True)
 
 
-def _plain(value: Any) -> Any:
-    """A generator could be read only once, and NumPy's scalars cannot be stored."""
-    return list(value) if isinstance(value, Iterator) else _unboxed(value)
-
-
 def _unboxed(value: Any) -> Any:
+    """NumPy's scalars cannot be stored."""
     return value.item() if type(value).__module__ == "numpy" and getattr(value, "shape", None) == () else value
-
-
-def _fault(name: str, value: object, hint: Any) -> str | None:
-    if _fits(value, hint):
-        return None
-    # Anything but a scalar may hold subjects' values, so only its type is named.
-    is_scalar = isinstance(value, str | Real | NoneType)
-    found = shown(value) if is_scalar else f"this {type(value).__name__}"
-    return f"{name} must be {_wanted(hint)}, not {found}."
 
 
 def _fits(value: Any, hint: Any) -> bool:
     origin, parts = get_origin(hint), get_args(hint)
     if _is_left_to_the_callee(hint):
         return True
-    if origin is Annotated:
-        limits = [each for each in parts[1:] if isinstance(each, Between)]
-        return _fits(value, parts[0]) and all(each.least <= value <= each.most for each in limits)
     if origin in (Union, UnionType):
         return any(_fits(value, part) for part in parts)
-    if origin is Literal:
-        return isinstance(value, str | Integral) and value in parts
     if origin is Mapping:
         return isinstance(value, Mapping) and all(
             _fits(key, parts[0]) and _fits(each, parts[1]) for key, each in value.items()
@@ -154,7 +131,13 @@ def _fits(value: Any, hint: Any) -> bool:
     if origin in _LISTS:
         is_list = isinstance(value, Collection) and not isinstance(value, str | bytes | Mapping)
         return is_list and getattr(value, "ndim", 1) > 0 and all(_fits(each, parts[0]) for each in value)
-    return _is_instance(_unboxed(value), origin or hint)
+    if origin in (Annotated, Literal) or hint in _WORDS:
+        try:
+            msgspec.convert(_unboxed(value), _STRICTER.get(hint, hint))
+        except (msgspec.ValidationError, OverflowError):
+            return False
+        return True
+    return isinstance(value, origin or hint) and (not isinstance(value, os.PathLike) or _fits(os.fspath(value), str))
 
 
 @cache
@@ -166,26 +149,12 @@ def _is_left_to_the_callee(hint: Any) -> bool:
     return get_origin(hint) is None and not isinstance(hint, type)
 
 
-def _is_instance(value: Any, kind: type) -> bool:
-    if isinstance(value, bool):
-        return kind is bool
-    if kind is int:
-        return isinstance(value, Integral)
-    if kind is float:
-        return isinstance(value, int | float | Fraction) and -_LARGEST <= value <= _LARGEST  # so not NaN
-    if kind is str:
-        return isinstance(value, str) and "\0" not in value
-    if issubclass(kind, os.PathLike):
-        return isinstance(value, os.PathLike) and _is_instance(os.fspath(value), str)
-    return isinstance(value, kind)
-
-
 def _wanted(hint: Any) -> str:
     origin, parts = get_origin(hint), get_args(hint)
     if _is_left_to_the_callee(hint):
         return "data"
     if origin is Annotated:
-        limits = [f" from {each.least:,} to {each.most:,}" for each in parts[1:] if isinstance(each, Between)]
+        limits = [f" from {each.ge:,} to {each.le:,}" for each in parts[1:] if None not in (each.ge, each.le)]
         return _wanted(parts[0]) + "".join(limits)
     if origin in (Union, UnionType):
         return " or ".join(dict.fromkeys(map(_wanted, parts)))

@@ -40,6 +40,13 @@ def call(
         ({"device": "gpu"}, "device must be 'cpu' or 'cuda', not 'gpu'"),
         ({"folds": 2.5}, "folds must be a whole number from 2 to 9, not 2.5"),
         ({"folds": 10**5000}, "not a huge number"),
+        ({"folds": True}, "folds must be a whole number"),
+        ({"rate": 10**5000}, "rate must be a number"),
+        ({"rate": float("inf")}, "rate must be a number"),
+        ({"rate": "1"}, "rate must be a number"),
+        ({"out": b"a"}, "out must be"),
+        ({"out": Path("a\0b")}, "out must be"),
+        ({"device": np.eye(2)}, "device must be"),
         ({"rate": True}, "rate must be a number"),
         ({"rate": float("nan")}, "rate must be a number"),
         ({"out": 5}, "out must be text or a Path or None"),
@@ -66,5 +73,6 @@ def test_wrong_data_is_a_data_error_that_shows_no_values():
 
 def test_what_scientists_hold_passes_as_plain_values():
     arrays, folds = call((row for row in np.eye(2)), folds=np.int64(3), groups={"cases": pd.Series(["asd"])})
+    assert call([], rate=2, out="not UTF-8 \udcff", groups={np.str_("a"): np.array(["b"])})
     assert len(arrays) == 2
     assert type(folds) is int
