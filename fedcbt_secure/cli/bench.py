@@ -6,8 +6,8 @@ import sys
 from itertools import product
 from typing import TYPE_CHECKING
 
-from ..errors import FedCBTError
-from ..text import listing
+from ..errors import FedCBTError, ProtocolError
+from ..text import listing, printable
 from . import options as shared
 from .console import say, show_table
 
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 _BUILT_IN = ("plain", "pairwise", "double-mask", "sparse-mask")
 _SUM = (
-    "protocol hospitals values dropout latency_ms cpu_seconds hospital_cpu_seconds coordinator_cpu_seconds "
-    "wall_seconds bytes_up round_trips max_error"
+    "protocol hospitals values dropout latency_ms bandwidth_mbit cpu_seconds hospital_cpu_seconds "
+    "coordinator_cpu_seconds wall_seconds bytes_up round_trips max_error"
 )
 _BESIDES = (
     "protocol hospitals values dropout neighbours setup_cpu_seconds hybrid_cpu_seconds hybrid_bytes "
@@ -38,7 +38,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="RATE",
         help="shares of hospitals that vanish (0)",
     )
-    add("--latency", type=float, nargs="+", default=[0.0], metavar="MS", help="added to each round trip (0)")
+    add("--latency", type=float, nargs="+", default=[0.0], metavar="MS", help="the time of a round trip (0)")
+    add(
+        "--bandwidth",
+        type=float,
+        nargs="+",
+        default=[0.0],
+        metavar="MBIT",
+        help="of each hospital's link, in Mbit/s (0: no limit)",
+    )
     add("--sockets", action="store_true", help="go through ZeroMQ and CURVE on loopback")
     add("--check", action="store_true", help="run the conformance tests first")
     add("--json", action="store_true", help="print JSON: an object for one case, a list for several")
@@ -55,7 +63,10 @@ def run(options: argparse.Namespace) -> None:
         claim_folder(options.out, options.overwrite)
     if options.check:
         for name in dict.fromkeys(case.protocol for case in cases):
-            check_protocol(protocol_named(name))
+            try:
+                check_protocol(protocol_named(name))
+            except ProtocolError as fault:
+                raise FedCBTError(f"{printable(name)} fails the check. {fault}") from None
     measurements = [measure(case) for case in cases]
     rows, failures = [each.row() for each in measurements], [each.failed for each in measurements if each.failed]
     if options.json:
@@ -82,8 +93,13 @@ def _cases(options: argparse.Namespace) -> list["Case"]:
     cases = []
     for hospitals in options.hospitals:
         suited = [name for name in _BUILT_IN if is_within_reach(name, hospitals)]
-        grid = product(options.values, options.dropout, options.latency, options.protocol or suited or _BUILT_IN)
-        cases += [Case(name, hospitals, values, rate, delay, options.sockets) for values, rate, delay, name in grid]
+        grid = product(
+            options.values, options.dropout, options.latency, options.bandwidth, options.protocol or suited or _BUILT_IN
+        )
+        cases += [
+            Case(name, hospitals, values, rate, delay, options.sockets, mbit)
+            for values, rate, delay, mbit, name in grid
+        ]
         if not options.protocol and (left_out := [name for name in _BUILT_IN if name not in suited]):
             print(f"Left out at {hospitals:,} hospitals, for too many pairs: {listing(left_out)}.", file=sys.stderr)
     return cases

@@ -1,37 +1,32 @@
 """Secure-sum protocols side by side, on the same inputs and the same dropouts."""
 
-import os
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
 
 import numpy as np
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from ..errors import NetworkError, ProtocolError, SettingsError
+from ..errors import ProtocolError, SettingsError
 from ..secagg import FixedPoint, LocalGroup, Opened, Sum, protocol_named
 from ..secagg.local import drive
-from ..transport.client import Client
-from ..transport.server import Server
-from .surcharges import Hybrid, Verification, cost_of_hybrid_keys, cost_of_verification
+from .loopback import PATIENCE_SECONDS, Carry, over_sockets, socket_costs
+from .overheads import Hybrid, Verification, cost_of_hybrid_keys, cost_of_verification
 
 MOST_HOSPITALS = 2000
 MOST_NEIGHBOUR_PAIRS = 125_000
 MOST_OVER_SOCKETS = 500
 MOST_VALUES = 5 * 10**8
-_SOCKET_SECONDS = 120
 _ENOUGH_SECONDS = 5
-
-# Takes each hospital's message to it. An empty answer stands for one that dropped out.
-Carry = Callable[[dict[str, bytes]], dict[str, bytes]]
 
 
 @dataclass(frozen=True)
 class Case:
-    """`dropout` is the share of hospitals that vanish just before they would send their vector."""
+    """One row of the benchmark.
+
+    `dropout` is the share of hospitals that vanish just before they would send their vector. `latency_ms` is the time
+    of a round trip, and `bandwidth_mbit` the megabits a second of each hospital's link, each way; 0 is no limit.
+    """
 
     protocol: str
     hospitals: int
@@ -39,6 +34,7 @@ class Case:
     dropout: float = 0.0
     latency_ms: float = 0.0
     sockets: bool = False
+    bandwidth_mbit: float = 0.0
 
     def __post_init__(self) -> None:
         if not (3 <= self.hospitals <= MOST_HOSPITALS and 1 <= self.values <= MOST_VALUES // self.hospitals):
@@ -47,6 +43,10 @@ class Case:
             )
         if not (0 <= self.dropout < 1 and 0 <= self.latency_ms <= 10_000):
             raise SettingsError("Choose a dropout rate from 0 to under 1, and a latency from 0 to 10,000 ms.")
+        if not (self.bandwidth_mbit == 0 or 0.01 <= self.bandwidth_mbit <= 10**6):
+            raise SettingsError("Choose a bandwidth from 0.01 to 1,000,000 Mbit/s, or 0 for no limit.")
+        if self.sockets and self.link_seconds(4 * self.values) > PATIENCE_SECONDS / 2:
+            raise SettingsError("At this bandwidth a vector takes over a minute. Leave out --sockets, or raise it.")
         if self.sockets and self.hospitals > MOST_OVER_SOCKETS:
             raise SettingsError(f"--sockets takes up to {MOST_OVER_SOCKETS} hospitals. Leave it out for more.")
         if not is_within_reach(self.protocol, self.hospitals):
@@ -54,6 +54,10 @@ class Case:
                 f"Under {self.protocol}, {self.hospitals:,} hospitals make more than {MOST_NEIGHBOUR_PAIRS:,} pairs "
                 "that must agree keys. Choose fewer, or --protocol sparse-mask."
             )
+
+    def link_seconds(self, size: int) -> float:
+        """For one round trip with so many bytes, down and up together."""
+        return self.latency_ms / 1000 + (8e-6 * size / self.bandwidth_mbit if self.bandwidth_mbit else 0)
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,12 @@ class SetUp:
 
 @dataclass(frozen=True)
 class Costs:
-    """Of one sum. Bytes are those of one hospital."""
+    """Of one sum. Bytes are those of one hospital.
+
+    Over sockets `wall_seconds` is measured. Otherwise it is what the sum would take with a machine for each party: the
+    coordinator's CPU time, and for each round trip the slowest hospital's CPU time and time on its link, with what
+    sockets cost on this machine.
+    """
 
     cpu_seconds: float
     hospital_cpu_seconds: float
@@ -112,7 +121,7 @@ def inputs_for(hospitals: int, values: int, dropout: float, seed: int = 0) -> tu
 
 
 class _DroppedOut(Exception):
-    pass
+    """Raised where a hospital would read its vector."""
 
 
 @dataclass
@@ -122,28 +131,29 @@ class _Meter:
     group: LocalGroup
     vectors: np.ndarray
     dropped: set[int]
-    latency: float
+    case: Case
     hospital_cpu: list[float] = field(default_factory=list)
+    stages: list[list[tuple[float, int]]] = field(default_factory=list)  # each hospital's CPU seconds and bytes
     bytes_up: int = 0
     bytes_down: int = 0
-    round_trips: int = 0
 
     def costs(self, carry: Carry) -> Costs:
-        self.hospital_cpu, self.bytes_up, self.bytes_down, self.round_trips = [], 0, 0, 0
+        self.hospital_cpu, self.stages, self.bytes_up, self.bytes_down = [], [], 0, 0
         cpu, wall = time.process_time(), time.perf_counter()
         opened = self._run(carry)
         cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
         exact = np.zeros(self.vectors.shape[1])
         for name in opened.contributors:
             exact += self.vectors[int(name)]
+        coordinator_cpu = max(0.0, cpu - sum(self.hospital_cpu))
         return Costs(
             cpu_seconds=cpu,
             hospital_cpu_seconds=sum(self.hospital_cpu) / len(self.vectors),
-            coordinator_cpu_seconds=max(0.0, cpu - sum(self.hospital_cpu)),
-            wall_seconds=wall,
+            coordinator_cpu_seconds=coordinator_cpu,
+            wall_seconds=wall if self.case.sockets else coordinator_cpu + sum(map(self._side_by_side, self.stages)),
             bytes_up=self.bytes_up,
             bytes_down=self.bytes_down,
-            round_trips=self.round_trips,
+            round_trips=len(self.stages),
             max_error=float(np.abs(opened.total - exact).max()),
         )
 
@@ -161,8 +171,23 @@ class _Meter:
         began, answer = time.thread_time(), b""
         with suppress(_DroppedOut):
             answer = self._hospitals[name](self._stage, message)
-        self.hospital_cpu.append(time.thread_time() - began)
+        cpu = time.thread_time() - began
+        self.hospital_cpu.append(cpu)
+        self.stages[-1].append((cpu, len(message) + len(answer)))
+        if self.case.sockets:
+            time.sleep(self.case.link_seconds(len(message) + len(answer)))
         return answer
+
+    def in_turn(self, messages: dict[str, bytes]) -> dict[str, bytes]:
+        return {name: self.answer(name, message) for name, message in messages.items()}
+
+    def _side_by_side(self, stage: list[tuple[float, int]]) -> float:
+        """A round trip lasts as long as its slowest hospital, and the coordinator's socket serves them all in turn."""
+        each_trip, each_byte = socket_costs()
+        slowest = max(
+            (cpu + self.case.link_seconds(size) + each_trip + each_byte * size for cpu, size in stage), default=0
+        )
+        return slowest + sum(each_trip + each_byte * size for _, size in stage)
 
     def _attempt(self, task: Sum, carry: Carry) -> Opened:
         self._hospitals = {
@@ -171,10 +196,8 @@ class _Meter:
 
         def exchange(stage: int, messages: dict[str, bytes]) -> dict[str, bytes]:
             self._stage = stage
-            if self.latency:
-                time.sleep(self.latency)
+            self.stages.append([])
             answers = {name: answer for name, answer in carry(messages).items() if answer}
-            self.round_trips += 1
             self.bytes_down += max(map(len, messages.values()), default=0)
             self.bytes_up += max(map(len, answers.values()), default=0)
             return answers
@@ -188,67 +211,24 @@ class _Meter:
 
 
 def measure(case: Case, repeats: int = 5) -> Measurement:
-    """The sum with the median CPU time, among `repeats` of them (fewer if they are slow)."""
+    """The costs of the sum with the median CPU time, among `repeats` sums of this `case` (fewer if they are slow).
+
+    >>> measure(Case("pairwise", hospitals=3, values=100)).costs.round_trips
+    1
+    """
     vectors, dropped = inputs_for(case.hospitals, case.values, case.dropout)
     began = time.process_time()
     group = LocalGroup(case.hospitals, case.protocol)
     set_up = SetUp(round(2 * group.pairs / case.hospitals), time.process_time() - began)
     hybrid = cost_of_hybrid_keys(case.hospitals, group.pairs)
-    meter, trials = _Meter(group, vectors, dropped, case.latency_ms / 1000), list[Costs]()
-    with _over_sockets(meter) if case.sockets else _in_process(meter) as carry:
+    enough_at = time.perf_counter() + _ENOUGH_SECONDS
+    meter, trials = _Meter(group, vectors, dropped, case), list[Costs]()
+    largest = 16 * case.values + 2**20
+    with over_sockets(group.parties, meter.answer, largest) if case.sockets else nullcontext(meter.in_turn) as carry:
         try:
-            while len(trials) < repeats and sum(trial.wall_seconds for trial in trials) < _ENOUGH_SECONDS:
+            while not trials or (len(trials) < repeats and time.perf_counter() < enough_at):
                 trials.append(meter.costs(carry))
         except ProtocolError as fault:
             return Measurement(case, set_up, hybrid, failed=str(fault))
     median = sorted(trials, key=lambda trial: trial.cpu_seconds)[len(trials) // 2]
     return Measurement(case, set_up, hybrid, median, cost_of_verification(vectors, dropped))
-
-
-@contextmanager
-def _in_process(meter: _Meter) -> Iterator[Carry]:
-    yield lambda messages: {name: meter.answer(name, message) for name, message in messages.items()}
-
-
-@contextmanager
-def _over_sockets(meter: _Meter) -> Iterator[Carry]:
-    """The product's CURVE sockets on loopback, with a thread for each hospital."""
-    secrets = {name: os.urandom(32) for name in (*meter.group.parties, "coordinator")}
-    publics = {
-        name: X25519PrivateKey.from_private_bytes(secret).public_key().public_bytes_raw()
-        for name, secret in secrets.items()
-    }
-    largest = 16 * meter.vectors.shape[1] + 2**20
-
-    def serve(name: str, client: Client) -> None:
-        with suppress(NetworkError):
-            client.connect(_SOCKET_SECONDS)
-            client.send(b"")
-            # A leading byte tells a protocol's message, which may be empty, from the empty signal to stop.
-            while frame := client.receive(_SOCKET_SECONDS):
-                client.send(meter.answer(name, frame[1:]))
-
-    def heard_from(count: int) -> dict[str, bytes]:
-        frames = [server.receive(_SOCKET_SECONDS) for _ in range(count)]
-        if not all(frames):
-            raise NetworkError("A simulated hospital did not answer over loopback.")
-        return dict(filter(None, frames))
-
-    def carry(messages: dict[str, bytes]) -> dict[str, bytes]:
-        return heard_from(sum(server.send(name, b"m" + message) for name, message in messages.items()))
-
-    with ExitStack() as stack:
-        server = stack.enter_context(Server("127.0.0.1:0", secrets["coordinator"], publics, largest))
-        threads = []
-        for name in meter.group.parties:
-            client = stack.enter_context(Client(server.address, secrets[name], publics["coordinator"], largest))
-            threads.append(threading.Thread(target=serve, args=(name, client), daemon=True))
-            threads[-1].start()
-        try:
-            heard_from(len(threads))
-            yield carry
-        finally:
-            for name in meter.group.parties:
-                server.send(name, b"")
-            for thread in threads:
-                thread.join(5)

@@ -9,8 +9,8 @@ from . import charts
 from .page import Page
 from .publishing import NO_SUBJECTS
 
-FORMAT = 1
-_AXES = ("hospitals", "values", "dropout", "latency_ms")
+FORMAT = 2
+_AXES = ("hospitals", "values", "dropout", "latency_ms", "bandwidth_mbit")
 _COSTS = ("cpu_seconds", "wall_seconds", "bytes_up", "round_trips")
 _SET_UP = ("neighbours", "setup_cpu_seconds", "hybrid_cpu_seconds", "hybrid_bytes")
 _VERIFICATION = ("tag_cpu_seconds", "check_cpu_seconds", "tag_bytes_up", "check_bytes_down")
@@ -22,7 +22,8 @@ def save_bench(records: Sequence[Record], out: Path) -> Path:
     page = Page(out, "Secure-sum protocols", NO_SUBJECTS)
     page.add(
         "text",
-        "One sum each. CPU time covers all parties; bytes are for one hospital, without the transport's framing.",
+        "One sum each. CPU time covers all parties; bytes are for one hospital, without the transport's framing. "
+        "Wall time is with all parties side by side. A bandwidth of 0 is no limit.",
     )
     finished = [record for record in records if "failed" not in record]
     varied = [axis for axis in _AXES if len(grouped(finished, [axis])) > 1] or _AXES[:1]

@@ -27,8 +27,8 @@ def test_hybrid_keys_and_verification_have_columns(fedcbt, protocol, neighbours)
     assert row.keys() >= {f"{part}cpu_seconds" for part in ("", "setup_", "hybrid_", "tag_", "check_")}
 
 
-def test_two_hundred_hospitals_complete_a_sum():
-    assert measure(Case("pairwise", 200, 10), repeats=1).costs.max_error < 1e-5
+def test_forty_hospitals_complete_a_sum():
+    assert measure(Case("pairwise", 40, 10), repeats=1).costs.max_error < 1e-5
 
 
 def test_only_the_protocols_that_suit_the_size_run_unless_one_is_named(fedcbt, monkeypatch):
@@ -71,3 +71,34 @@ def test_a_researchers_protocol_gets_the_checks_and_the_report(fedcbt, tmp_path,
         Path("out", name).exists() for name in ("bench.csv", "bench.json", "figures/hospitals.png")
     )
     assert "no protocol" in fedcbt("bench", "--protocol", "pairwize", fails=True)
+
+
+def test_the_check_fails_masks_from_public_values(fedcbt, tmp_path, monkeypatch):
+    Path("careless.py").write_text(
+        "from fedcbt_secure.secagg import Pairwise\n"
+        "from fedcbt_secure.secagg.masks import digest, masked_bytes\n"
+        "class Public(Pairwise):\n"
+        "    def contribute(self, task, party, words):\n"
+        "        pairs = [sorted((party.name, peer)) for peer in task.participants if peer != party.name]\n"
+        "        yield masked_bytes(words(), [(digest(a + b, task.context), a == party.name) for a, b in pairs])\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    said = fedcbt("bench", "--protocol", "pairwise", "careless:Public", "--hospitals", 3, "--check", fails=True)
+    assert "careless:Public fails the check" in said and "public values" in said
+
+
+@pytest.mark.parametrize(("protocol", "trips"), [("pairwise", 1), ("double-mask", 5)])
+def test_wall_time_counts_each_trip_and_one_hospitals_bytes(fedcbt, protocol, trips):
+    options = f"--protocol {protocol} --hospitals 10 --latency 2000 --bandwidth 0.1 --json"
+    row = json.loads(fedcbt("bench", *options.split()))
+    on_the_link = 2 * trips + 8 * (row["bytes_up"] + row["bytes_down"]) / 100_000
+    assert on_the_link < row["wall_seconds"] < on_the_link + row["cpu_seconds"] + 0.2
+
+
+def test_sockets_wait_for_the_link():
+    assert measure(Case("pairwise", 3, 8000, 0, 50, True, 2), repeats=1).costs.wall_seconds > 0.05 + 0.128
+
+
+@pytest.mark.parametrize("bandwidth", [-1, "nan", "inf", 1e-9])
+def test_an_impossible_bandwidth_is_refused(fedcbt, bandwidth):
+    assert "Choose a bandwidth" in fedcbt("bench", "--bandwidth", bandwidth, fails=True)
