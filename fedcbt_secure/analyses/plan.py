@@ -8,16 +8,20 @@ from ..core.study import FORMAT, Study
 from ..core.variables import require_declared
 from ..errors import SettingsError
 from ..text import suggestion
+from .drawing import Drawing
 from .scaling import Scaling
 from .scores import Scores
 from .size import Size
 from .template import Template
+from .training import Training
 from .view_means import ViewMeans
 
 ANALYSES: list[type[Analysis]] = [
     Size,
     Scaling,
     Template,
+    Training,
+    Drawing,
     Scores,
     ViewMeans,
 ]

@@ -35,13 +35,15 @@ def add_settings(parser: argparse.ArgumentParser, only: Iterable[str] = MEANINGS
     add = parser.add_argument_group("settings").add_argument
     for name in only:
         default = getattr(Settings(), name)
-        meaning = MEANINGS[name] + (f" ({default})" if default is not None else "")
+        meaning = MEANINGS[name] + (f" ({default})" if default not in (None, (), "") else "")
         flag = "--" + name.replace("_", "-")
         if name in CHOICES:
             add(flag, choices=CHOICES[name], help=meaning)
         elif name in RANGES:
             is_whole = RANGES[name][0] is int
             add(flag, type=int if is_whole else number, metavar="N" if is_whole else "X", help=meaning)
+        elif name == "widths":
+            add(flag, type=widths, metavar="N,N", help=meaning)
         else:
             add(flag, action=argparse.BooleanOptionalAction, help=meaning)
 
@@ -96,6 +98,10 @@ def merged(assignments: Sequence[tuple[str, list[str]]]) -> dict[str, list[str]]
 
 def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def widths(text: str) -> list[int]:
+    return list(map(int, names(text)))
 
 
 def assignment(text: str) -> tuple[str, list[str]]:

@@ -9,6 +9,7 @@
 Each query must be in the study's plan. Noise is drawn once for each, and is in the ledger before it is used.
 """
 
+import math
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -112,7 +113,10 @@ class Gate:
 
             return subjects.take(poisson_sample(len(subjects), rate))
         seed = [settings.seed, zlib.crc32(asked.label.encode()), self.own.place, subjects.group]
-        return subjects.take(np.random.default_rng(seed).random(len(subjects)) < rate)
+        is_taken = asked.query.always(subjects) if asked.query.always else np.zeros(len(subjects), bool)
+        others = np.random.default_rng(seed).permutation(np.flatnonzero(~is_taken))
+        is_taken[others[: math.ceil(rate * len(subjects))]] = True  # never fewer by chance
+        return subjects.take(is_taken)
 
     def _noised(self, asked: Asked, release: Release) -> Array:
         from .randomness import with_noise

@@ -57,7 +57,8 @@ class OfRows(Query):
 
     `rows` gets one subject at a time under DP, unless it is `in_batches`. It then promises that each row depends on
     its own subject, public values and own sums alone. `values_a_subject` bounds the memory of a batch, if rows and
-    networks are not the largest thing in it. `sample_rate` replaces the plan's without DP.
+    networks are not the largest thing in it. Without DP, `sample_rate` replaces the plan's, and the subjects that
+    `always` marks are added to the sample.
     """
 
     rows: Callable[[Batch], Rows]
@@ -65,6 +66,7 @@ class OfRows(Query):
     in_batches: bool = False
     values_a_subject: int = 0
     sample_rate: float | None = None
+    always: Callable[[Batch], Array] | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

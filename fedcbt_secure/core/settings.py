@@ -29,6 +29,7 @@ CHOICES = {
 RANGES: dict[str, tuple[type, float, float]] = {
     "rounds": (int, 1, 100_000),
     "fraction": (float, 0.001, 1),
+    "learning_rate": (float, 1e-6, 10),
     "epochs": (int, 1, 1000),
     "seed": (int, 0, 2**32 - 1),
     "epsilon": (float, 0.05, 1000),
@@ -40,16 +41,18 @@ RANGES: dict[str, tuple[type, float, float]] = {
 }
 _SWITCHES = ("early_stopping", "view_means", "harmonise", "norms")
 _MOST_NAMES = {"contrasts": 8, "covariates": 16, "outcomes": 256, "analyses": 16}
-_OPTIONAL = ("rounds", "fraction", "epsilon", "reply_interval", "contrast_on", "holdout", "view_means")
+_OPTIONAL = ("learning_rate", "rounds", "fraction", "epsilon", "reply_interval", "contrast_on", "holdout", "view_means")
 # Settings that have an effect only beside the switch that their name starts with.
 DETAILS = ("harmonise_on", "harmonise_group", "harmonise_formula", "norms_on", "norms_group", "norms_formula")
 ONLY_WITH_DP = ("delta", "colluders", "sample_rate", "reply_interval")
 MEANINGS = {
     "method": "dgn, direct, or auto: dgn, unless it cannot fit the networks (functional ones, say) or DP is on",
     "recipe": "default, or paper: Fed-CBT as published",
-    "rounds": "most training rounds (100; 750 for the paper's recipe; 20 with DP)",
+    "rounds": "most training rounds (100; 750 for the paper's recipe without DP)",
     "fraction": "share of the cohorts that train in a round (1; for the paper's recipe 1/3, or 0.91 if plain)",
-    "epochs": "local steps a round",
+    "epochs": "local AdamW steps a round, as in the paper (never with DP)",
+    "learning_rate": "Adam's largest step (set for each model)",
+    "widths": "channels of each layer, as in 16,16,16 (set for each model)",
     "aggregation": "temporal: stale hospitals weigh less; plain: the mean of those that trained",
     "early_stopping": "stop on a validation split and restore the best weights (never with DP)",
     "seed": "for initial weights, splits and the schedule; never for keys or noise",
@@ -131,6 +134,9 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
     ranges: Sequence[str] = ()
     outcomes: Sequence[str] = ()
     analyses: Sequence[str] = ()
+    learning_rate: float | None = None
+    widths: Sequence[int] = ()
+    predict: str = ""
 
     def __post_init__(self) -> None:
         unset = {name for name in (*_OPTIONAL, *DETAILS) if getattr(self, name) is None}
@@ -160,12 +166,13 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
         for name, separator in (("levels", ","), ("ranges", ":")):
             msgspec.structs.force_setattr(self, name, declarations(getattr(self, name), separator))
         declared(self.levels, self.ranges)
+        msgspec.structs.force_setattr(self, "widths", _widths(self.widths))
         self._check_harmonising()
         self._check_details()
-        if self.is_private and (self.recipe == "paper" or self.epochs > 1):
+        if self.is_private and self.epochs > 1:
             raise SettingsError(
                 "With DP, hospitals send one noised gradient a round and keep no optimiser state. "
-                "Use the default recipe with one epoch."
+                "Use one epoch."
             )
         if self.protocol == "double-mask" and not self.is_private:
             raise SettingsError("double-mask gives up the cohort rule, so it needs DP. Set an epsilon.")
@@ -233,6 +240,13 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
 
     def changed(self, **changes: Any) -> Self:
         return type(self)(**msgspec.structs.asdict(self) | changes)
+
+
+def _widths(given: object) -> tuple[int, ...]:
+    widths = tuple(given) if isinstance(given, Iterable) else (given,)
+    if len(widths) > 6 or not all(isinstance(width, Integral) and 1 <= width <= 128 for width in widths):
+        raise SettingsError(f"Give the widths as up to 6 whole numbers from 1 to 128, not as {shown(given)}.")
+    return tuple(map(int, widths))
 
 
 def _names(what: str, given: object) -> tuple[str, ...]:

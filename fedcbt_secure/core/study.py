@@ -252,8 +252,9 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
     @property
     def fraction(self) -> float:
+        is_as_published = self.settings.recipe == "paper" and not self.settings.is_private
         of_paper = 1 / 3 if self.settings.aggregation == "temporal" else 0.91
-        return self.settings.fraction or (of_paper if self.settings.recipe == "paper" else 1.0)
+        return self.settings.fraction or (of_paper if is_as_published else 1.0)
 
     @property
     def blocks_a_round(self) -> int:

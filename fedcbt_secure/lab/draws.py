@@ -6,7 +6,7 @@ from ..data.dataset import only
 from ..data.names import PopulationKey
 from ..data.subjects import Subjects
 from ..errors import DataError
-from ..learning.trainer import shuffled_by_id
+from ..learning.seeded import shuffled_by_id
 
 
 def deal(populations: Mapping[str, Subjects], hands: int, seed: int) -> list[set[str]]:

@@ -1,21 +1,17 @@
-"""A template as L1 distances between the regions' embeddings, plus an offset: the last stage of a DGN."""
+"""A template as L1 distances between the regions' embeddings, plus an offset: one of the denoisers."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from ..data.subjects import to_matrix
 from .distances import l1_distances, l1_distances_backward
-from .network import Array, Network
+from .network import Array
 from .simd import LANES
 
 _SAMPLER_STEPS, _BURN_IN = 200, 66
 _SAMPLER_RATE, _TEMPERATURE = 0.7, 0.5
-_DAMPING = 0.35
-# Added to every feature between layers, so that no ReLU cuts one off.
-_LIFT = 256.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,35 +27,14 @@ class Embedding:
         squares = to_matrix(template) ** 2
         values, vectors = np.linalg.eigh((squares.mean(0) + squares.mean(1)[:, None] - squares - squares.mean()) / 2)
         axes = (vectors * np.sqrt(np.maximum(values, 0)))[:, ::-1][:, :dimensions]
-        points = cls.data_free(len(axes), dimensions).points
+        # Regions that coincided in a dimension would have no gradient there.
+        points = np.random.default_rng(0).normal(0, 0.01, (len(axes), dimensions))
         points[:, : axes.shape[1]] += 0.6 * axes
         return cls.at_level(points, float(template.mean()))
 
     @classmethod
-    def data_free(cls, regions: int, dimensions: int) -> Self:
-        """All but flat. Regions that coincided in a dimension would have no gradient there."""
-        return cls.at_level(np.random.default_rng(0).normal(0, 0.01, (regions, dimensions)), 1.0)
-
-    @classmethod
     def at_level(cls, points: Array, mean_edge: float) -> Self:
         return cls(points, mean_edge - float(cls(points, 0).template().mean()))
-
-    @property
-    def values(self) -> Array:
-        return np.append(self.points, self.offset)
-
-    @cached_property
-    def whitening(self) -> Array:
-        """[R, dimensions, dimensions]: for each region, the inverse root of the template's curvature, over R.
-
-        Dimensions that order the other regions alike move the same edges, so their gradients would count twice.
-        """
-        signs = (np.sign(point - self.points) for point in self.points)
-        values, vectors = np.linalg.eigh([each.T @ each / len(each) for each in signs])
-        return (vectors * (values + _DAMPING)[:, None] ** -0.5) @ vectors.transpose(0, 2, 1)
-
-    def whitened(self, gradient: Array) -> Array:
-        return (self.whitening * gradient[:, None]).sum(axis=2)
 
     def template(self) -> Array:
         regions = len(self.points)
@@ -73,16 +48,6 @@ class Embedding:
         gradient = np.zeros_like(points)
         l1_distances_backward(points, pull.astype(np.float32)[None], gradient)
         return gradient[0, :, : self.points.shape[1]].astype(np.float64)
-
-    def weights(self, network: Network) -> Array:
-        """A DGN that draws this template: the points are its region features, and its layers pass them on."""
-        weights, dimensions = np.zeros(network.size, np.float32), self.points.shape[1]
-        parts = network.split(weights)
-        parts["start"][:, :dimensions] = self.points
-        for layer in range(len(network.widths)):
-            parts[f"root{layer}"][:dimensions, :dimensions] = np.eye(dimensions)
-        parts["bias0"][:], parts["gain"][:], parts["offset"][:] = _LIFT, 1, self.offset
-        return weights
 
     def _in_lanes(self) -> Array:
         points = np.zeros((1, len(self.points), LANES), np.float32)

@@ -1,11 +1,13 @@
 """The subject normalisation loss (SNL) of Gurbuz & Rekik 2020."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..cores import spread
+from ..data.subjects import batches
 from .distances import pull_of_targets
-from .network import Array, Forward
-from .scaled import Scaled
+from .network import Array, Backward
 
 TARGETS = 11
 
@@ -32,32 +34,19 @@ def distance_to_targets(
 
 
 def snl_gradient(
-    forward: Forward, weights: Array, data: Scaled, rows: Array, targets: Array, view_weights: Array | None
+    forward: Callable[[Array], tuple[Array, Backward]],
+    edges_of: Callable[[Array], Array],
+    subjects: int,
+    random: np.random.Generator,
+    view_weights: Array | None,
 ) -> Array:
-    """The gradient of the mean SNL of subjects `rows`, whose targets are the subjects `targets` [n, T]."""
+    """The gradient of the subjects' mean SNL. `edges_of` gives the edges [n, V, E] of the subjects in some rows."""
+    targets = draw_targets(subjects, random)
 
     def of_batch(batch: slice) -> Array:
-        templates, backward = forward(weights, data.edges(rows[batch]))
-        _, pull = distance_to_targets(templates, *data.pool(targets[batch]), view_weights)
-        return backward(pull).sum(axis=0)
+        templates, backward = forward(edges_of(np.arange(subjects)[batch]))
+        needed, places = np.unique(targets[batch], return_inverse=True)
+        _, pull = distance_to_targets(templates, edges_of(needed), places.reshape(len(templates), -1), view_weights)
+        return backward(pull).sum(axis=0, dtype=np.float64)
 
-    return sum(spread(of_batch, data.batches(len(rows))), np.zeros(len(weights))) / len(rows)
-
-
-def own_gradients(forward: Forward, weights: Array, edges: Array) -> Array:
-    """Per-subject gradients [S, size] when each subject is its own only target, as DP requires."""
-    templates, backward = forward(weights, edges)
-    return backward(distance_to_targets(templates, edges, np.arange(len(edges))[:, None])[1])
-
-
-def validation_distance(forward: Forward, weights: Array, data: Scaled, rows: Array) -> float:
-    """The mean Frobenius distance from each of these subjects' templates to the next few subjects' views."""
-    data, rows = data.narrowed(rows)
-    ahead = np.arange(1, min(TARGETS, len(rows) - 1) + 1)
-    targets = rows[(np.arange(len(rows))[:, None] + ahead) % len(rows)]
-
-    def of_batch(batch: slice) -> float:
-        templates, _ = forward(weights, data.edges(rows[batch]))
-        return distance_to_targets(templates, *data.pool(targets[batch]))[0].sum()
-
-    return sum(spread(of_batch, data.batches(len(rows)))) / (targets.size * data.views)
+    return np.sum(list(spread(of_batch, batches(subjects, edges_of(np.arange(1)).size))), axis=0) / subjects

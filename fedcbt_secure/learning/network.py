@@ -5,14 +5,12 @@ This path needs no torch. `torch_model.DGN` is the same network in PyTorch Geome
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from math import prod
 
 import numpy as np
 
-from .distances import l1_distances, l1_distances_backward
-from .kernel import aligned_zeros, convolve, convolve_backward, whole_vectors
 from .seeded import seeded_uniform
 
 Array = np.ndarray
@@ -55,6 +53,11 @@ class Network:
     @cached_property
     def size(self) -> int:
         return sum(map(prod, self.shapes.values()))
+
+    @property
+    def seconds(self) -> float:
+        """About what one subject's gradient costs on one core."""
+        return 1e-4 + 6e-11 * self.regions**2 * (self.views + 3) * sum(map(prod, self.channels))
 
     def split(self, weights: Array) -> dict[str, Array]:
         """Named views into [..., size]."""
@@ -99,6 +102,8 @@ class Network:
 
     def activations(self, parts: dict[str, Array], edges: Array) -> list[Array]:
         """The nodes' features [S, R, channels] before the first layer and after each."""
+        from .kernel import convolve
+
         start = parts["start"] if self.region_features else np.ones((self.regions, 1), np.float32)
         nodes = [np.repeat(start[None], len(edges), axis=0)]
         for layer in range(len(self.widths)):
@@ -112,6 +117,10 @@ class Network:
         The function returned with them maps a loss's gradient [S, E] to each subject's own
         gradient for the weights, [S, size].
         """
+        # numba is slow to import, and a coordinator needs only the shapes.
+        from .distances import l1_distances, l1_distances_backward
+        from .kernel import aligned_zeros, convolve_backward, whole_vectors
+
         parts = self.split(weights)
         nodes = self.activations(parts, edges)
         embeddings = whole_vectors(nodes[-1])
@@ -141,3 +150,13 @@ class Network:
             return gradients
 
         return (distances * parts["gain"] + parts["offset"] if self.region_features else distances), backward
+
+
+def forward_on(network: Network, device: str) -> Forward:
+    """The fused kernel on the CPU; stock PyTorch Geometric on any other device."""
+    if device == "cpu":
+        return network.forward
+    from .torch_model import check_device, stock_forward
+
+    check_device(device)
+    return partial(stock_forward, network, device)

@@ -6,8 +6,6 @@ from typing import Self
 
 import numpy as np
 
-# No Adam step moves a weight by more than this many learning rates: (1 - b1) / sqrt((1 - b2)(1 - b1^2 / b2)).
-ADAM_REACH = 8
 _WARM_UP_ROUNDS = 10
 
 

@@ -8,6 +8,7 @@ from ..core.study import Study
 from ..text import listing
 from .consent import is_protected
 from .noise import is_noise, template_error
+from .training import training_cautions
 
 UNPROTECTED = "This run was unprotected: its coordinator could read each hospital's updates."
 _USELESS_DIVISOR_ERROR = 0.5
@@ -20,6 +21,7 @@ def cautions(study: Study, outcome: Outcome, population: int) -> Iterator[str]:
         yield UNPROTECTED
     yield from _holdings(study, population)
     yield from _absences(study, outcome)
+    yield from training_cautions(study, outcome, population)
     if outcome.results.get("size") is False:
         yield f"Real hospitals would refuse this study. {too_small(study)}"
 

@@ -4,7 +4,7 @@ import platform
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -23,6 +23,7 @@ from .cautions import cautions
 from .consent import is_protected, privacy_account, statement
 from .noise import is_noise, template_error
 from .summary import FORMAT, Names, PopulationSummary, Privacy
+from .training import fit_of, history_of, method_of, model_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +133,7 @@ def result_of(study: Study, outcome: Outcome) -> StudyResult:
             regions=population.regions,
             views=study.views,
             divisors=outcome.results["scaling"].divisors,
-            model=None,
+            model=model_of(outcome, index),
             record=record,
             findings={name: np.asarray(outcome.results[name][index], float) for name in record.findings_from},
             view_means=None if means is None else to_matrix(means),
@@ -150,7 +151,7 @@ def versions() -> dict[str, str]:
 
 def _summary(study: Study, outcome: Outcome, index: int, templates: dict[str, np.ndarray]) -> PopulationSummary:
     population, results = study.populations[index], outcome.results
-    method: Literal["dgn", "direct"] = "direct"
+    method, fit = method_of(study, outcome, index), fit_of(outcome, index)
     means, scores = results.get("view-means", {}).get(index, ()), results.get("scores", {})
     holdout = scores.get("holdout", {}).get(index)
 
@@ -177,15 +178,15 @@ def _summary(study: Study, outcome: Outcome, index: int, templates: dict[str, np
         protected=is_protected(study),
         atlas=study.atlas,
         regions=population.regions,
-        template_from=sources("template"),
+        template_from=sources("drawing" if method == "dgn" else "template"),
         direct_from=sources("template"),
         findings_from={name: sources(name) for name in study.settings.analyses if name in results},
         training_fd=scores.get("training", {}).get(index, {}),
         correlation_with_direct=correlation(templates[method], templates["direct"]),
-        rounds_run=0,
-        round_kept=0,
+        rounds_run=len(fit.history) if fit else 0,
+        round_kept=fit.kept_round if fit else 0,
         versions=versions(),
-        history=(),
+        history=history_of(study, fit, (2 * population.edge_count) ** 0.5),
         views_from=_views_from(study, sources("template")),
         view_means_from=sources("view-means"),
         view_influence={

@@ -73,7 +73,7 @@ class StudySummary(msgspec.Struct, frozen=True, kw_only=True):
     divisors: tuple[Annotated[float, msgspec.Meta(gt=0)], ...]
     hospitals: Names
     cohorts: tuple[Names, ...]
-    settings: dict[str, str | bool | int | float | Names | None]
+    settings: dict[str, str | bool | int | float | tuple[str | int, ...] | None]
     privacy: Privacy | None
     statement: dict[str, list[str]]
     verified: bool = False
