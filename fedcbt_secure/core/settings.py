@@ -171,8 +171,7 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
         self._check_details()
         if self.is_private and self.epochs > 1:
             raise SettingsError(
-                "With DP, hospitals send one noised gradient a round and keep no optimiser state. "
-                "Use one epoch."
+                "With DP, hospitals send one noised gradient a round and keep no optimiser state. Use one epoch."
             )
         if self.protocol == "double-mask" and not self.is_private:
             raise SettingsError("double-mask gives up the cohort rule, so it needs DP. Set an epsilon.")
