@@ -57,7 +57,11 @@ def clipped_gradients(parts: Parts) -> Array:
     rows[~np.isfinite(np.einsum("ij,ij->i", rows, rows))] = 0
     weights = torch.nn.Parameter(torch.zeros(rows.shape[1], dtype=torch.float64))
     optimiser = DPOptimizer(
-        torch.optim.SGD([weights], lr=0), noise_multiplier=0, max_grad_norm=CLIP_NORM, expected_batch_size=None
+        torch.optim.SGD([weights], lr=0),
+        noise_multiplier=0,
+        max_grad_norm=CLIP_NORM,
+        expected_batch_size=None,
+        loss_reduction="sum",
     )
     weights.grad_sample = torch.from_numpy(rows)
     optimiser.clip_and_accumulate()  # its noise has a 32-bit seed, so the gate adds its own
