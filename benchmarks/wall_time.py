@@ -1,7 +1,7 @@
 """The wall time that `fedcbt bench` works out, beside a run of real processes over real sockets.
 
 Each hospital is a process, behind a relay that delays and paces its bytes. The cases leave the cores idle enough for
-the hospitals to work side by side.
+the hospitals to work side by side, and the quickest of 15 sums counts, as the one least held up by sharing them.
 """
 
 import asyncio
@@ -10,7 +10,6 @@ import os
 import socket
 import time
 from contextlib import suppress
-from statistics import median
 
 import harness
 
@@ -56,7 +55,7 @@ async def relay(case: Case, listener: socket.socket, target: str) -> None:
 
 def real_seconds(case: Case) -> float:
     group, (vectors, _) = LocalGroup(case.hospitals, case.protocol), inputs_for(case.hospitals, case.values, 0)
-    tasks = [group.new_sum(case.values, FixedPoint.fitting(1, case.hospitals)) for _ in range(7)]
+    tasks = [group.new_sum(case.values, FixedPoint.fitting(1, case.hospitals)) for _ in range(15)]
     secret = {name: os.urandom(32) for name in (*group.parties, "coordinator")}
     public = {
         name: X25519PrivateKey.from_private_bytes(secret[name]).public_key().public_bytes_raw() for name in secret
@@ -94,7 +93,7 @@ def real_seconds(case: Case) -> float:
         for process in processes:
             process.kill()
             process.join()
-    return median(seconds)
+    return min(seconds)
 
 
 if __name__ == "__main__":

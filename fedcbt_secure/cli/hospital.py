@@ -42,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--proxy",
         metavar="URL",
         help="dial out through http://[USER@]HOST:PORT or socks5://[USER@]HOST:PORT; the password is read from "
-        "FEDCBT_PROXY_PASSWORD",
+        "FEDCBT_PROXY_PASSWORD (default: HTTPS_PROXY, unless NO_PROXY has the coordinator)",
     )
     add("--approve", metavar="FINGERPRINT", help="consent to the study with this fingerprint; needed once")
     add("--no-dp", action="store_true", help="accept a study without differential privacy")
