@@ -47,7 +47,7 @@ class Scaling(Analysis):
                 kind="own sum",
                 what="whether its subjects seem to be in other units than the rest",
                 values=1,
-                weight=0.015,
+                weight=0.01,
                 seconds=seconds,
             ),
             Release(
@@ -55,7 +55,7 @@ class Scaling(Analysis):
                 what="the number of its subjects, and their mean edge weight in each view",
                 values=len(study.groups) * (2 * views + 1),
                 steps=len(_GAINS) if study.settings.is_private else 1,
-                weight=0.015 + 0.03 * views**0.5,
+                weight=0.01 + 0.03 * views**0.5,
                 seconds=seconds,
             ),
         ]

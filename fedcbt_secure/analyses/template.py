@@ -27,7 +27,7 @@ _NOISED_STEPS, _WEIGHT = 8, 0.8
 _USUAL_GAP = 0.7
 _LOG_SPAN = 4.0
 # The length's part of a row, beside a gap of the expected size.
-_LENGTH_WEIGHT = 0.22
+_LENGTH_WEIGHT = 0.2
 _OVERSIZE = 30.0
 # The mean square of a template whose mean is 1: about 1.5 for cortical and functional networks.
 _HEAVY_TAILED = 3.0
@@ -35,6 +35,7 @@ _HEAVY_TAILED = 3.0
 # gap costs a quarter of a percent of distance.
 _USUAL_VARIATION, _HARMLESS_ERROR = 0.4, 0.005
 _LEAST_SPREAD = 0.3
+_SURPRISING = 2.5  # standard deviations of a sum of lengths
 _BLIND_BELOW = 2.7  # standard deviations of the count
 
 
@@ -43,11 +44,13 @@ class Median:
     """One population's template [E], and `gap`: the root mean square by which a subject's views, fused, miss it.
 
     Under DP, `average` is that of the noised steps, and `error` the root mean square error left after denoising.
-    Gaps are divided by `spreads`, so that edges on which subjects differ little get little of the noise.
+    `gap_error` is the gap's relative standard error. Gaps are divided by `spreads`, so that edges on which subjects
+    differ little get little of the noise.
     """
 
     template: Array
     gap: float = _USUAL_GAP
+    gap_error: float = 0.5
     is_settled: bool = False
     spreads: Array | float = 1.0
     average: Average | None = None
@@ -171,7 +174,9 @@ class Template(Analysis):
         gap = max(math.sqrt(max(median.gap**2 - progress, 0)), 0.4 * median.gap, min(error, median.gap))
         precision = sum(context.noise(release) ** -2 for release in self._steps)
         spreads = _spreads_for(template, kept_noise, (len(template) / precision) ** 0.5 / subjects)
-        return replace(median, template=template, gap=gap, spreads=spreads, error=error)
+        has_new_spreads = np.ndim(spreads) != np.ndim(median.spreads)
+        gap_error = math.hypot(median.gap_error, 0.7 * math.log(gap / median.gap), 0.5 if has_new_spreads else 0.05)
+        return replace(median, template=template, gap=gap, gap_error=gap_error, spreads=spreads, error=error)
 
 
 def _scale_of(median: Median) -> Array:
@@ -195,14 +200,17 @@ def _averaged(median: Median, sums: Array, noise: float, networks: Networks, gro
     subjects = networks.subjects[group]
     # The length's sum is drawn towards what gaps of the expected size would give, as far as its noise calls for.
     expected = subjects * _LENGTH_WEIGHT / math.hypot(1, _LENGTH_WEIGHT)
-    doubt = expected * math.hypot(0.15 if median.average else 0.5, networks.count_noise / subjects)
-    length = max(expected + (sums[-1] - expected) * doubt**2 / (doubt**2 + noise**2), expected / 4)
+    surprise = (sums[-1] - expected) ** 2 - (_SURPRISING * noise) ** 2
+    variance = max((expected * median.gap_error) ** 2, surprise)
+    gain = variance / (variance + noise**2)
+    length = max(expected + gain * (sums[-1] - expected), expected / 4)
     unit = _LENGTH_WEIGHT * median.gap * len(sums[:-1]) ** 0.5 / length / _scale_of(median)
     estimate = median.template + sums[:-1] * unit
     share = min(length / subjects, 0.9)
     return replace(
         median,
         gap=_LENGTH_WEIGHT * median.gap * math.sqrt(1 - share**2) / share,
+        gap_error=min(noise * gain**0.5 / length, 1),
         average=(median.average.with_more if median.average else Average.of)(estimate, noise * unit),
         blindness=1 - float(np.clip(subjects / networks.count_noise - _BLIND_BELOW, 0, 1)),
     )
