@@ -9,6 +9,7 @@ from ..core.variables import require_declared
 from ..errors import SettingsError
 from ..text import suggestion
 from .drawing import Drawing
+from .design import Design
 from .scaling import Scaling
 from .scores import Scores
 from .size import Size
@@ -18,6 +19,7 @@ from .view_means import ViewMeans
 
 ANALYSES: list[type[Analysis]] = [
     Size,
+    Design,
     Scaling,
     Template,
     Training,

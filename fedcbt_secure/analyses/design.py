@@ -1,0 +1,117 @@
+"""What models need to know of the covariates, before any brain measure leaves: their scales, and that nobody is alone.
+
+The guard on leverage is for studies without DP. It is a guard against accidents, and no proof.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..core.batches import Batch
+from ..core.plan import Release
+from ..core.queries import Analysis, Array, Check, Context, OwnSum, Run, Total
+from ..core.variables import Variable
+from ..errors import ProtocolError
+from ..learning.regression import inverse
+from .factors import Scales, scale_of
+from .features import Features
+from .formula import Formula
+from .least_squares import Regression
+
+# Each step narrows a declared range that is far wider than the data by a factor of about ten.
+_STEPS, _REACH = 3, 2.5
+_NO_FEATURES = Features("", lambda batch: np.empty((len(batch), 0)), np.empty(0, int))
+_ALONE = (
+    "Without DP, the study's sums would show one of this hospital's subjects, who is nearly alone in a category or far "
+    "from everyone in a number. Look for a wrong value, merge rare levels, drop a term, or write a study with "
+    "--epsilon."
+)
+
+Included = Callable[[Batch], Array] | None
+
+
+class Design(Analysis):
+    """Its result is each numeric covariate's centre and standard deviation, for `Formula.scaled`."""
+
+    name = "design"
+    is_essential = True
+
+    @property
+    def is_wanted(self) -> bool:
+        settings = self.study.settings
+        has_model = settings.compares_groups or getattr(settings, "norms", False)
+        return bool(self._guarded or (self._numbers and has_model))
+
+    def releases(self) -> list[Release]:
+        study, count = self.study, len(self._numbers)
+        what = "the mean and spread of each numeric covariate"
+        releases = [Release(name="scales", what=what, values=2 * count + 1, steps=_STEPS * bool(count), weight=0.25)]
+        for regression in self._regressions({}):
+            what = "whether one of its subjects would stand out in a model"
+            leverage = Release(name=f"{regression.name}: leverage", kind="own sum", what=what, values=1)
+            releases += [*regression.design_releases(study), leverage]
+        return releases
+
+    def run(self, context: Context) -> Run[Scales]:
+        scales: Scales = {}
+        for _ in range(_STEPS * bool(self._numbers)):
+            scales = yield from self._narrowed(scales)
+        for regression in self._regressions(scales):
+            yield from _require_company(regression, context)
+        return scales
+
+    @property
+    def _numbers(self) -> list[Variable]:
+        return [each for each in self.study.variables.values() if not each.levels]
+
+    @property
+    def _guarded(self) -> list[tuple[Formula, Included]]:
+        """All covariates together, as the first table and ComBat have them, and each model's own terms and subjects."""
+        if self.study.settings.is_private or not self.study.variables:
+            return []
+        return [(Formula.of(self.study), None)]
+
+    def _regressions(self, scales: Scales) -> list[Regression]:
+        return [
+            Regression(f"terms {number}", _NO_FEATURES, formula.width, formula.scaled(scales).rows, included)
+            for number, (formula, included) in enumerate(self._guarded, 1)
+        ]
+
+    def _narrowed(self, scales: Scales) -> Run[Scales]:
+        numbers, reach = self._numbers, _REACH if self.study.settings.is_private else np.inf
+        centres, spreads = np.array([scale_of(each, scales) for each in numbers]).T
+        size = 2.5 * len(numbers) ** 0.5 + 1
+
+        def rows(batch: Batch) -> list[Array]:
+            values = np.column_stack([batch.variables[each.name] for each in numbers])
+            standard = np.clip((values - centres) / spreads, -reach, reach)
+            return [standard / size, (standard**2 - 1) / size, np.full((len(batch), 1), 0.3)]
+
+        total = yield Total(release="scales", length=2 * len(numbers) + 1, rows=rows, in_batches=True)
+        gain = size * 0.3 / max(total.values[-1], 3 * total.noise)
+        (means, squares), noise = total.values[:-1].reshape(2, -1) * gain, total.noise * gain
+        # The noise of the mean enters the variance too, and a spread that is too small would hide the data.
+        variances = np.maximum(squares + 1 - means**2, 0) + noise * (1 + 2 * np.abs(means) + means**2) + 1e-6
+        centres, spreads = centres + means * spreads, spreads * np.sqrt(variances)
+        return {
+            each.name: (float(np.clip(centre, each.low, each.high)), float(min(spread, each.high - each.low)))
+            for each, centre, spread in zip(numbers, centres, spreads, strict=True)
+        }
+
+
+def _require_company(regression: Regression, context: Context) -> Run[None]:
+    """A subject in a category of k people has a leverage of at least 1 / k."""
+    design = yield from regression.design(context)
+    inverted = inverse(design.gram[..., None])[0][..., 0]
+
+    def rows(batch: Batch) -> Array:
+        (site, terms), least_cell = design.centred(batch), batch.own.least_cell
+        count = round(design.own_counts(batch.own)[0])
+        # A hospital's own intercept never leaves it, so having few subjects in a model is no fault.
+        leverage = ((terms @ inverted) * terms).sum(axis=1, keepdims=True) + site * (
+            1 / count if count > 2 * least_cell else 0
+        )
+        return (leverage > 1 / max(least_cell - 1, 1) - 1e-6).astype(float)
+
+    alone = yield OwnSum(release=f"{regression.name}: leverage", length=1, rows=rows, in_batches=True)
+    yield Check(lambda own: bool(own[alone][0] > 0), ProtocolError("leverage", _ALONE))

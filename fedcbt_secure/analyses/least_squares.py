@@ -1,0 +1,395 @@
+"""Least squares with an intercept for each hospital and common terms, from site-centred X'X, X'Y and squares.
+
+    features = Features("regions", values, blocks)
+    regression = Regression("norms", features, formula.width, formula.rows)
+    releases = [*features.releases(study, weight), *regression.releases(study, weight)]
+    ...
+    fit = yield from replace(regression, features=(yield from features.standardised(context))).fit(context)
+
+Without noise the sums give the exact fit, and a missing cell costs that cell. With noise rows are clipped, so the fit
+is reached in steps, each on the residuals of the last.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..core.batches import Batch, Kept, Own
+from ..core.plan import Kind, Release
+from ..core.queries import Array, Context, Outer, OwnSum, Rows, Run, Total, TotalOfOwnSums
+from ..core.study import Study
+from ..learning.regression import block_means, clipped, inverse, ratio, shrunk, whitening
+from .features import Features
+
+# Rows are clipped at about this many times their usual norm.
+_HEADROOM = 1.3
+_COUNT_WEIGHT = 0.4
+_STEPS = 2
+# Under DP, each release's part of a regression's weight.
+_WEIGHTS = {"terms": 0.16, "design": 0.12, "products": 0.28, "offsets": 0.3, "squares": 0.14}
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """Site-centred, of standardised features: X'X [p, p, K], X'Y [p, F], `squares` [F], and `subjects` [F].
+
+    `which` [F] is each feature's X'X: 0 unless it has missing cells. `intercepts` [F] count the sites that have it.
+    """
+
+    gram: Array
+    which: Array
+    products: Array
+    squares: Array
+    subjects: Array
+    intercepts: Array
+
+    def __sub__(self, other: "Sums") -> "Sums":
+        names = ("gram", "products", "squares", "subjects", "intercepts")
+        return replace(self, **{name: getattr(self, name) - getattr(other, name) for name in names})
+
+    @cached_property
+    def inverse(self) -> tuple[Array, Array]:
+        return inverse(self.gram)
+
+    @cached_property
+    def coefficients(self) -> Array:
+        inverses, has_gaps = self.inverse[0], self.which > 0
+        coefficients = inverses[..., 0] @ self.products
+        coefficients[:, has_gaps] = np.einsum("abf,bf->af", inverses[..., 1:], self.products[:, has_gaps])
+        return coefficients
+
+    @cached_property
+    def df_resid(self) -> Array:
+        return self.subjects - self.intercepts - self.inverse[1][self.which]
+
+    @cached_property
+    def variances(self) -> Array:
+        return ratio(np.maximum(self.squares - (self.coefficients * self.products).sum(axis=0), 0), self.df_resid)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The terms' own sums at each site, and their site-centred X'X [p, p] over `subjects`.
+
+    `means` [p] are over all hospitals. Rows times `whitening` have columns of variance 1.
+    """
+
+    regression: "Regression"
+    kept: Kept
+    means: Array
+    gram: Array
+    whitening: Array
+    subjects: float
+
+    def own_counts(self, own: Own) -> Array:
+        """[sites]: this hospital's subjects."""
+        return np.maximum(self._own(own)[:, 0] / _COUNT_WEIGHT, 2 * self.kept.noise / _COUNT_WEIGHT)
+
+    def own_means(self, own: Own) -> Array:
+        """[sites, p]."""
+        return ratio(self._own(own)[:, 1:] * self.regression.radius, self.own_counts(own)[:, None])
+
+    def centred(self, batch: Batch) -> tuple[Array, Array]:
+        """Each subject's site [n, sites] and site-centred terms [n, p]. Both are zero for those left out."""
+        sites, terms = self.regression.rows(batch)
+        return sites, terms - sites @ self.own_means(batch.own)
+
+    def _own(self, own: Own) -> Array:
+        return own[self.kept].reshape(self.regression.sites, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """`sums` are of standardised features. Under DP they are estimates, with one X'X for all features.
+
+    `own_offsets` gives a hospital's standardised intercepts [sites, F], and `own_sums` its part of exact `sums`.
+    """
+
+    design: Design
+    sums: Sums
+    own_offsets: Callable[[Own], Array]
+    own_sums: Callable[[Own], Sums] | None = None
+
+    @property
+    def features(self) -> Features:
+        return self.design.regression.features
+
+    @property
+    def coefficients(self) -> Array:
+        """[p, F], in the features' own units."""
+        return self.sums.coefficients * self.features.spreads
+
+    @property
+    def variances(self) -> Array:
+        """[F]: the residual variance, in the features' own units."""
+        return self.sums.variances * np.square(self.features.spreads)
+
+    def intercepts(self, own: Own) -> Array:
+        """[sites, F]: a subject's expected values are these plus its terms times the coefficients."""
+        return self.features.centres + self.own_offsets(own) * self.features.spreads
+
+    def residuals(self, batch: Batch) -> Array:
+        """[n, F], standardised. NaN for a missing cell, and for a subject whom the model leaves out."""
+        sites, terms = self.design.regression.rows(batch)
+        values = self.features.standard(batch) - sites @ self.own_offsets(batch.own) - terms @ self.sums.coefficients
+        values[~sites.any(axis=1)] = np.nan
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """`terms` gives [n, width], and `included` says who is in the model. `name` begins its releases' names.
+
+    With several `sites`, each of a hospital's scanners up to that number has an intercept of its own.
+    """
+
+    name: str
+    features: Features
+    width: int
+    terms: Callable[[Batch], Array]
+    included: Callable[[Batch], Array] | None = None
+    sites: int = 1
+
+    @property
+    def radius(self) -> float:
+        return 1.6 * _HEADROOM * max(self.width, 1) ** 0.5
+
+    def rows(self, batch: Batch) -> tuple[Array, Array]:
+        """Each subject's site [n, sites] and terms [n, p]. Both are zero for those left out."""
+        terms = self.terms(batch)
+        is_in = np.isfinite(terms).all(axis=1) & (self.included(batch) if self.included else True)
+        sites = np.minimum(batch.scanners, self.sites - 1)[:, None] == np.arange(self.sites)
+        return (sites & is_in[:, None]).astype(float), np.where(is_in[:, None], terms, 0)
+
+    def design_releases(self, study: Study, weight: float = 0.0) -> list[Release]:
+        width, steps = self.width, _STEPS if study.settings.is_private else 1
+        what = "the sums and products of the terms of a model"
+        return [
+            self._release("terms", "own sum", "the means of a model's terms", self.sites * (width + 1), weight),
+            self._release("design", "total", what, width * (width + 1) + 1, weight, steps),
+        ]
+
+    def releases(self, study: Study, weight: float = 0.0) -> list[Release]:
+        """`weight` is the whole regression's, under DP."""
+        count, width, sites, pairs = len(self.features), self.width, self.sites, len(self._pairs[0])
+        products, gaps = "each measure's products with the terms of a model", "the same sums over missing cells"
+        if study.settings.is_private:
+            own = [
+                self._release("products", "total", products, count * (width + 1), weight, _STEPS),
+                self._release("offsets", "own sum", "each measure's mean residual", sites * count, weight),
+                self._release("scatter", "total of own sums", "how far hospitals' means differ", 2 * count + 1),
+                self._release("squares", "total", "each measure's squared residuals", count, weight),
+            ]
+        else:
+            own = [
+                self._release("own products", "own sum", products, count * (2 * sites + width + 1)),
+                self._release("counts", "total of own sums", "how many subjects have each measure", 2 * count),
+                self._release("own gaps", "own sum", gaps, (count + 1) * (sites * width + pairs)),
+                self._release("products", "total of own sums", products, count * (width + 1 + pairs)),
+            ]
+        return [*self.design_releases(study, weight), *own]
+
+    def design(self, context: Context) -> Run[Design]:
+        """It reads no brain measure."""
+        width = self.width
+
+        def own_rows(batch: Batch) -> Outer:
+            sites, terms = self.rows(batch)
+            return Outer(sites, np.hstack([np.full((len(batch), 1), _COUNT_WEIGHT), terms / self.radius]))
+
+        kept = yield self._query(OwnSum, "terms", self.sites * (width + 1), own_rows, reads_features=False)
+        design = Design(self, kept, np.zeros(width), np.eye(width), np.eye(width), 0)
+        for _ in range(context.study.release(context.analysis, f"{self.name}: design").steps):
+            design = yield from self._whitened(design)
+        return design
+
+    def fit(self, context: Context) -> Run[Fit]:
+        design = yield from self.design(context)
+        return (yield from self._in_steps(design) if design.kept.noise else self._at_once(design))
+
+    def _whitened(self, design: Design) -> Run[Design]:
+        width, size = self.width, _HEADROOM * (self.width + 2)
+
+        def rows(batch: Batch) -> list[Array | Outer]:
+            sites, centred = design.centred(batch)
+            white = centred @ design.whitening / size**0.5
+            return [Outer(white, white), self.rows(batch)[1] / size, _COUNT_WEIGHT * sites.sum(axis=1, keepdims=True)]
+
+        total = yield self._query(Total, "design", width * (width + 1) + 1, rows, reads_features=False)
+        subjects = max(total.values[-1], 3 * total.noise, 1e-9) / _COUNT_WEIGHT
+        gram, back = total.values[: width**2].reshape(width, width) * size, np.linalg.inv(design.whitening)
+        if total.noise:
+            step = np.linalg.inv(whitening(gram / subjects, total.noise * size * (width / 2) ** 0.5 / subjects))
+            gram = subjects * step @ step
+        gram = back @ gram @ back
+        means = total.values[width**2 : -1] * size / subjects
+        return replace(design, means=means, gram=gram, whitening=whitening(gram / subjects, 1e-9), subjects=subjects)
+
+    def _at_once(self, design: Design) -> Run[Fit]:
+        count, width, sites, (first, second) = len(self.features), self.width, self.sites, self._pairs
+
+        def rows(batch: Batch) -> list[Array | Outer]:
+            (site, terms), values = design.centred(batch), self.features.standard(batch)
+            is_missing = np.isnan(values)
+            values[is_missing] = 0
+            everyone = site.sum(axis=1, keepdims=True)
+            return [Outer(site, is_missing), Outer(np.hstack([site, terms]), values), Outer(everyone, values**2)]
+
+        kept = yield self._query(OwnSum, "own products", count * (2 * sites + width + 1), rows)
+
+        def own_parts(own: Own) -> tuple[Array, ...]:
+            missing, *rest = np.split(own[kept].reshape(-1, count), np.cumsum([sites, sites, width]))
+            return np.round(design.own_counts(own))[:, None] - missing, *rest
+
+        def counts(own: Own) -> Array:
+            return np.stack([(present := own_parts(own)[0]).sum(axis=0), (present > 0).sum(axis=0)])
+
+        subjects, intercepts = (yield self._of_own("counts", 2 * count, counts)).values.reshape(2, -1).round()
+        has_gaps = subjects < round(design.subjects)
+        which, gaps = np.cumsum(has_gaps) * has_gaps, int(has_gaps.sum())
+
+        def gap_rows(batch: Batch) -> Outer:
+            site, terms = design.centred(batch)
+            by_site = (site[:, :, None] * terms[:, None]).reshape(len(batch), -1)
+            is_missing = np.isnan(self.features.values(batch)[:, has_gaps]) if gaps else np.empty((len(batch), 0))
+            everyone = np.ones((len(batch), 1))
+            return Outer(np.hstack([by_site, terms[:, first] * terms[:, second]]), np.hstack([everyone, is_missing]))
+
+        kept_gaps = yield self._query(OwnSum, "own gaps", (sites * width + len(first)) * (gaps + 1), gap_rows)
+
+        def own_fit(own: Own) -> tuple[Sums, Array, Array]:
+            """With the means of the features [sites, F], and of the terms [sites, p, K] where each is present."""
+            present, sums, products, squares = own_parts(own)
+            lost = own[kept_gaps].reshape(-1, gaps + 1)
+            left = lost[:, :1] - lost * (np.arange(gaps + 1) > 0)
+            of_terms, means = left[: sites * width].reshape(sites, width, gaps + 1), ratio(sums, present)
+            term_means = ratio(of_terms, np.hstack([np.ones((sites, 1)), present[:, has_gaps]])[:, None])
+            gram = self._symmetric(left[sites * width :]) - np.einsum("sak,sbk->abk", of_terms, term_means)
+            products = products.copy()
+            products[:, has_gaps] -= np.einsum("sak,sk->ak", of_terms[..., 1:], means[:, has_gaps])
+            squares = squares[0] - (sums * means).sum(axis=0)
+            return Sums(gram, which, products, squares, *counts(own)), means, term_means
+
+        def centred_sums(own: Own) -> Array:
+            sums = own_fit(own)[0]
+            return np.concatenate([sums.products.ravel(), sums.squares, sums.gram[first, second, 1:].ravel()])
+
+        total = yield self._of_own("products", count * (width + 1) + len(first) * gaps, centred_sums)
+        products, squares, grams = np.split(total.values, [count * width, count * (width + 1)])
+        gram = np.dstack([design.gram, self._symmetric(grams.reshape(len(first), gaps))])
+        sums = Sums(gram, which, products.reshape(width, count), squares, subjects, intercepts)
+
+        def own_offsets(own: Own) -> Array:
+            _, means, term_means = own_fit(own)
+            term_means = term_means[..., which] + design.own_means(own)[..., None]
+            return means - np.einsum("saf,af->sf", term_means, sums.coefficients)
+
+        return Fit(design, sums, lambda own: own.once(kept, lambda: own_offsets(own)), lambda own: own_fit(own)[0])
+
+    def _in_steps(self, design: Design) -> Run[Fit]:
+        count, shares = len(self.features), self.features.shares * np.ones(len(self.features))
+        nothing = np.zeros((self.width, count))
+        sums = Sums(
+            design.gram[..., None], np.zeros(count, int), nothing, nothing.sum(0), design.subjects * shares, shares
+        )
+        fit = yield from self._stepped(Fit(design, sums, lambda _: np.zeros((self.sites, count))), np.ones(count))
+        fit = yield from self._with_offsets(fit)
+        variances = yield from self._variances(fit)
+        fit = yield from self._stepped(fit, variances**0.5)
+        squares = variances * np.maximum(sums.df_resid, 0) + (fit.sums.coefficients * fit.sums.products).sum(axis=0)
+        return replace(fit, sums=replace(fit.sums, squares=squares))
+
+    def _stepped(self, fit: Fit, spreads: Array) -> Run[Fit]:
+        """A step of Newton's method, from the products of whitened terms with residuals of these `spreads`."""
+        design, count, width = fit.design, len(self.features), self.width
+        radius = _HEADROOM * (count * (width + 1)) ** 0.5
+
+        def rows(batch: Batch) -> Outer:
+            sites, terms = design.centred(batch)
+            left = np.hstack([sites.sum(axis=1, keepdims=True), terms @ design.whitening])
+            return Outer(left / radius, np.nan_to_num(fit.residuals(batch) / spreads))
+
+        total = yield self._query(Total, "products", count * (width + 1), rows)
+        gain = radius / fit.sums.subjects
+        steps = [
+            shrunk(each * gain, total.noise * gain, self.features.blocks) for each in total.values.reshape(-1, count)
+        ]
+        slopes = design.whitening @ np.reshape(steps[1:], (width, count)) * spreads
+        shift = steps[0] * spreads - design.means @ slopes
+        sums = replace(fit.sums, products=design.gram @ (fit.sums.coefficients + slopes))
+        return Fit(design, sums, lambda own: fit.own_offsets(own) + shift)
+
+    def _with_offsets(self, fit: Fit) -> Run[Fit]:
+        """A site's mean residuals are noisy. Each block's level, and what is left, are shrunk as sites' scatter says."""
+        design, count, blocks = fit.design, len(self.features), self.features.blocks
+        radius, sizes = _HEADROOM * count**0.5, np.bincount(blocks)[blocks]
+
+        def rows(batch: Batch) -> Outer:
+            return Outer(self.rows(batch)[0], np.nan_to_num(fit.residuals(batch)) / radius)
+
+        kept = yield self._query(OwnSum, "offsets", self.sites * count, rows)
+
+        def own_means(own: Own) -> tuple[Array, Array]:
+            """Levels and the rest [2, sites, F], and their noise's variances."""
+            gain = radius / design.own_counts(own)[:, None] / self.features.shares * np.ones(count)
+            means = own[kept].reshape(self.sites, count) * gain
+            levels, noise = block_means(means, blocks), (kept.noise * gain) ** 2
+            return np.stack([levels, means - levels]), np.stack([noise / sizes, noise * (1 - 1 / sizes)])
+
+        def scatter(own: Own) -> Array:
+            (means, noise), weights = own_means(own), design.own_counts(own)[:, None] / design.subjects
+            return np.append((np.clip(means**2 - noise, -1e3, 1e3) * weights**2).sum(axis=1), (weights**2).sum())
+
+        total = yield self._of_own("scatter", 2 * count + 1, scatter)
+        between = block_means(ratio(total.values[:-1].reshape(2, 1, count), total.values[-1]), blocks)
+        between = np.clip(between, 0.01, 4)
+
+        def own_offsets(own: Own) -> Array:
+            means, noise = own_means(own)
+            return fit.own_offsets(own) + (means * between / (between + noise)).sum(axis=0)
+
+        return replace(fit, own_offsets=lambda own: own.once(kept, lambda: own_offsets(own)))
+
+    def _variances(self, fit: Fit) -> Run[Array]:
+        count = len(self.features)
+        radius = 1.5 * _HEADROOM * (count + 4) ** 0.5
+
+        def rows(batch: Batch) -> Array:
+            return clipped(np.nan_to_num(np.minimum(fit.residuals(batch) ** 2, 16) - 0.5), radius)
+
+        total = yield self._query(Total, "squares", count, rows)
+        gain = radius / fit.sums.subjects
+        noise = total.noise * gain
+        return np.maximum(0.5 + shrunk(total.values * gain, noise, self.features.blocks), np.minimum(noise, 1) + 1e-4)
+
+    @cached_property
+    def _pairs(self) -> tuple[Array, ...]:
+        return np.triu_indices(self.width)
+
+    def _symmetric(self, upper: Array) -> Array:
+        whole = np.empty((self.width, self.width, upper.shape[1]))
+        whole[self._pairs] = whole[self._pairs[::-1]] = upper
+        return whole
+
+    def _release(self, name: str, kind: Kind, what: str, values: int, weight: float = 0.0, steps: int = 1) -> Release:
+        return Release(
+            name=f"{self.name}: {name}",
+            kind=kind,
+            what=what,
+            values=values,
+            steps=steps,
+            weight=weight * _WEIGHTS.get(name, 0),
+            seconds=self.features.seconds,
+        )
+
+    def _query(
+        self, kind: type, release: str, length: int, rows: Callable[[Batch], Rows], reads_features: bool = True
+    ) -> Any:
+        each = len(self.features) * reads_features + self.width**2 + 1
+        return kind(release=f"{self.name}: {release}", length=length, rows=rows, in_batches=True, values_a_subject=each)
+
+    def _of_own(self, release: str, length: int, values: Callable[[Own], Array]) -> TotalOfOwnSums:
+        return TotalOfOwnSums(release=f"{self.name}: {release}", length=length, values=values)
