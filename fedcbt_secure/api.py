@@ -1,13 +1,17 @@
 """A secure study on one machine."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from .analyses.plan import analyses_of
 from .arguments import checked
 from .core.settings import Settings
+from .core.study import Study
 from .files import claim_folder
 from .lab.local_study import LocalStudy
+from .lab.rehearsal import standing_in
 from .lab.sites import Hospitals, Sites
 from .nodes.observer import Observer
 from .results.records import StudyResult, result_of
@@ -21,6 +25,7 @@ def simulate(
     hospitals: Hospitals,
     settings: Settings | None = None,
     *,
+    study: str | Path | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
     cohorts: Sequence[Sequence[str]] | None = None,
@@ -32,15 +37,30 @@ def simulate(
     save_harmonised: str | Path | None = None,
     **changes: Any,
 ) -> StudyResult:
-    """Learn a template from each hospital's networks [subjects, regions, regions, views] or `Subjects`.
+    """Run a whole study on this machine: the real coordinator and hospitals, with every mask and check.
 
-    Any field of `Settings`, such as `rounds` or `epsilon`, may be given as a keyword. `contrast` is short for
-    `contrasts`, and `covariates` are by default all that the subjects carry. With `out`, the result and its report
-    are also saved there. With `harmonise`, `save_harmonised` is a folder for each hospital's harmonised subjects.
+    Args:
+        hospitals: each one's networks [subjects, regions, regions, views], `Subjects`, or a mapping of populations
+            to those; as a list, a mapping from names, or `Sites`.
+        settings: a `Settings`. Any of its fields, such as `rounds` or `epsilon`, may also be a keyword. `covariates`
+            and `outcomes` are by default all that the subjects carry. `protocol` may be your own, as 'module:Class'.
+        study: a study file to rehearse, with its settings, cohorts and holdings.
+        out: a folder for the result and its report. `overwrite` replaces what is there.
+        cohorts: the hospitals' names in each cohort.
+        least_subjects: the fewest people at one hospital.
+        device: 'cpu' or 'cuda'.
+        observer: hears notes and progress.
+        contrast, range: short for the settings `contrasts` and `ranges`.
+        save_harmonised: with `harmonise`, a folder for each hospital's harmonised subjects.
+
+    Example: `simulate(synthetic_hospitals(3), epsilon=8).template`
     """
     singulars = {name: value for name, value in {"contrast": contrast, "range": range}.items() if value}
-    settings, sites = Settings.given(settings, changes | singulars), Sites.of(hospitals)
-    for name in ("covariates", "outcomes"):
+    sites, planned = Sites.of(hospitals), None if study is None else study_to_rehearse(Path(study))
+    settings = Settings.given(settings or (planned.settings if planned else None), changes | singulars)
+    if planned:
+        sites, cohorts = standing_in(sites, planned), cohorts or planned.cohorts
+    for name in () if planned else ("covariates", "outcomes"):
         if not getattr(settings, name) and name not in changes:
             settings = settings.changed(**{name: getattr(sites, name)})
     local = LocalStudy(sites, settings, cohorts=cohorts, least_subjects=least_subjects, device=device)
@@ -49,6 +69,8 @@ def simulate(
             claim_folder(Path(folder), overwrite)
     if observer:
         observer.planned(local.study)
+        if inferred := _inferred(settings, local.study.settings):
+            observer.note(f"Declarations inferred from the data, which a real study must state: {inferred}")
     outcome = local.run(observer)
     result = result_of(local.study, outcome)
     if out is not None:
@@ -56,9 +78,30 @@ def simulate(
     return result
 
 
+def study_to_rehearse(path: Path) -> Study:
+    from .analyses.study_file import read_study  # tomlkit is slow to import
+
+    analyses_of(study := read_study(path))  # refuses the file of an earlier release
+    return study
+
+
+def _inferred(given: Settings, used: Settings) -> str:
+    """As options to paste."""
+    options = {"--range": (given.ranges, used.ranges), "--levels": (given.levels, used.levels)}
+    return " ".join(
+        f"{flag} {shlex.quote(each)}"
+        for flag, (before, after) in options.items()
+        for each in after
+        if each not in before
+    )
+
+
 @checked()
 def save(result: StudyResult, out: str | Path, *, overwrite: bool = False) -> Path:
-    """Write a result's files and report. Returns the report's path."""
+    """Write a `result`'s files and report to the folder `out`, and return the report's path.
+
+    `overwrite` replaces what is there. Example: `save(simulate(synthetic_hospitals(3)), "result")`
+    """
     from .report.study_report import save_with_report  # matplotlib is slow to import
 
     claim_folder(Path(out), overwrite)

@@ -8,8 +8,9 @@ from ..core.study import FORMAT, Study
 from ..core.variables import require_declared
 from ..errors import SettingsError
 from ..text import suggestion
-from .drawing import Drawing
+from .describe import Describe
 from .design import Design
+from .drawing import Drawing
 from .scaling import Scaling
 from .scores import Scores
 from .size import Size
@@ -20,6 +21,7 @@ from .view_means import ViewMeans
 ANALYSES: list[type[Analysis]] = [
     Size,
     Design,
+    Describe,
     Scaling,
     Template,
     Training,

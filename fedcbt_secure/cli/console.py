@@ -61,7 +61,7 @@ def show_result(result: "StudyResult") -> None:
             say(f"FD of {name} on the test subjects: {held_out['template']:.4g}{beside}.")
     if summary.participants:
         about = "about " if summary.privacy else ""
-        totals = (f"{about}{each.subjects:,} in {each.population}" for each in summary.participants)
+        totals = (f"{about}{each.subjects:,} in {each.group}" for each in summary.participants)
         say(f"Subjects: {listing(totals, len(summary.participants))}.")
     for contrast in summary.contrasts:
         say(contrast.sentence)

@@ -155,7 +155,7 @@ def add_sites(parser: argparse.ArgumentParser) -> None:
     split = group.add_mutually_exclusive_group()
     split.add_argument("--hospitals", type=int, metavar="N", help="pool the data, and deal it out at random")
     split.add_argument("--site-column", metavar="COLUMN", help="pool the data, and split it by this column")
-    group.add_argument("--least-subjects", type=int, default=10, metavar="N", help="for a hospital and population (10)")
+    group.add_argument("--least-subjects", type=int, default=10, metavar="N", help="at one hospital (10)")
 
 
 def reading_from(options: argparse.Namespace) -> dict[str, Any]:

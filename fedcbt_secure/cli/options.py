@@ -31,13 +31,15 @@ def add_cohorts(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_settings(parser: argparse.ArgumentParser, only: Iterable[str] = MEANINGS) -> None:
+def add_settings(parser: argparse.ArgumentParser, only: Iterable[str] = MEANINGS, *, is_real: bool = True) -> None:
     add = parser.add_argument_group("settings").add_argument
     for name in only:
         default = getattr(Settings(), name)
         meaning = MEANINGS[name] + (f" ({default})" if default not in (None, (), "") else "")
         flag = "--" + name.replace("_", "-")
-        if name in CHOICES:
+        if name == "protocol" and not is_real:
+            add(flag, metavar="NAME", help=f"{meaning}; or plain, or your own as module:Class")
+        elif name in CHOICES:
             add(flag, choices=CHOICES[name], help=meaning)
         elif name in RANGES:
             is_whole = RANGES[name][0] is int

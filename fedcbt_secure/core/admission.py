@@ -32,7 +32,7 @@ _DP_SCALES = (5e-7, 1e9)
 def admitted(study: Study, name: str, policy: Policy, data: Mapping[str, Subjects]) -> tuple[list[Group], Entry]:
     """Each group's subjects, and the ledger's entry. Only what the study lists for this hospital is taken."""
     own = {
-        index: _checked(study, index, study.coverage.views_of[name], policy, data.get(each.name))
+        index: _checked(study, index, study.coverage.views_of[name], data.get(each.name))
         for index, each in enumerate(study.populations)
         if study.coverage.holds(name, index)
     }
@@ -40,6 +40,12 @@ def admitted(study: Study, name: str, policy: Policy, data: Mapping[str, Subject
     _require_separate_groups(study, own, values)
     scanners = sorted({cell for each in own.values() for cell in each.covariates.get(SCANNER, ())})
     groups = [_group(study, name, index, own, values, scanners) for index in range(len(study.groups))]
+    # The guards on size and leverage, or DP, see to it that no group is too small in a sum.
+    if (people := sum(len(group.ids) for group in groups)) < policy.least_subjects:
+        raise DataError(
+            f"There are {people} subjects, and at least {policy.least_subjects} are needed, so that no hospital's part "
+            "is about a handful of people. Add subjects, or lower the least number of subjects."
+        )
     held_out = {subject for group in groups for subject in compress(group.ids, group.is_held_out)}
     return groups, Entry(
         study=study.digest,
@@ -76,13 +82,12 @@ def _holding(study: Study, name: str) -> str:
     return study.coverage.description(name) if member.views or member.groups else ""
 
 
-def _checked(study: Study, index: int, own_views: Sequence[str], policy: Policy, subjects: Subjects | None) -> Subjects:
+def _checked(study: Study, index: int, own_views: Sequence[str], subjects: Subjects | None) -> Subjects:
     population = study.populations[index]
-    if subjects is None or len(subjects) < policy.least_subjects:
+    if not subjects:
         raise DataError(
-            f"There are {len(subjects or ())} subjects in the population '{population.name}', and at "
-            f"least {policy.least_subjects} are needed, so that no sum is about a handful of people. "
-            "Add subjects, or lower the least number of subjects."
+            f"There is no subject in the population '{population.name}'. Add subjects, or ask for a study that does "
+            "not list that group for this hospital."
         )
     subjects = subjects.aligned(population.regions, own_views, study.atlas, "the study")
     means, views = np.nan_to_num(subjects.view_means()).mean(axis=0), np.array(own_views)
@@ -107,6 +112,7 @@ def _checked(study: Study, index: int, own_views: Sequence[str], policy: Policy,
         subjects,
         covariates=_named(subjects.covariates, [*study.settings.covariates, *scanner], "covariate"),
         outcomes=_named(subjects.outcomes, study.settings.outcomes, "outcome"),
+        left_out=() if study.settings.is_private else subjects.left_out,
     )
 
 

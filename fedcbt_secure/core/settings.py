@@ -145,7 +145,8 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
         if self.contrast_on and not self.contrasts:
             raise SettingsError("--contrast-on (contrast_on) has no effect without a contrast. Add --contrast.")
         for name, choices in CHOICES.items():
-            if name in unset:
+            # A user's `module:Class` is no `ProtocolName`, so no file can hold one: msgspec refuses it before this.
+            if name in unset or (name == "protocol" and isinstance(self.protocol, str) and ":" in self.protocol):
                 continue
             if not isinstance(value := getattr(self, name), str) or value not in choices:
                 raise SettingsError(f"There is no {name} {shown(value)}. {suggestion(str(value), choices)}")

@@ -129,6 +129,8 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     def require_protection(self) -> None:
         """Raise unless this study keeps the promise. Only experiments on one machine may skip this."""
         self.require_cohorts()
+        if ":" in self.settings.protocol:
+            raise SettingsError("A real study cannot use a protocol of your own, which only `simulate` takes.")
         if not self.protocol.hides_inputs:
             raise SettingsError("A real study cannot use the plain protocol, which masks nothing. Use pairwise.")
 

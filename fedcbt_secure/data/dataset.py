@@ -88,11 +88,15 @@ class Dataset:
         grouped = set().union(*members.values())
         cells = {name: self._covariate(name, column, grouped) for name, column in covariates.items()}
         numbers = {name: self._outcome(name, column) for name, column in outcomes.items()}
-        return {
+        populations = {
             PopulationKey(group, side): _with_columns(only(subjects, ids.intersection(*cells.values())), cells, numbers)
             for group, ids in members.items()
             for side, subjects in self.hemispheres.items()
         }
+        gone = set().union(*self.findings.left_out.values()).difference(*(each.ids for each in populations.values()))
+        group_of = {subject: group for group, ids in members.items() for subject in ids & gone}
+        left_out = tuple((subject, group_of.get(subject, "")) for subject in gone)
+        return {key: replace(subjects, left_out=left_out) for key, subjects in populations.items()}
 
     def _check_codes(self, variables: list[str]) -> None:
         for name in self.codebook.names:

@@ -94,6 +94,8 @@ class Subjects:
     covariates: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     hemisphere: str = field(default="", compare=False)
     outcomes: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # Who was left out of the data that these come from: each one's id, and group if it is known.
+    left_out: tuple = field(default=(), compare=False, repr=False)
 
     @classmethod
     @checked(data=_LABELS)
@@ -233,6 +235,7 @@ class Subjects:
             ids=tuple(self.ids[row] for row in index),
             covariates={name: tuple(cells[row] for row in index) for name, cells in self.covariates.items()},
             outcomes={name: values[index] for name, values in self.outcomes.items()},
+            left_out=(),
         )
 
     @checked()

@@ -1,6 +1,6 @@
 """Simulated hospitals: from arrays, from a file each, or dealt out of one pooled data set."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
@@ -72,9 +72,11 @@ class Sites:
         *,
         may_lack_groups: bool = False,
     ) -> "Sites":
-        """A hospital for each value of a column. One with too few subjects in any population is left out.
+        """A hospital for each value of `column`. A site with under `least_subjects` people is left out.
 
-        With `may_lack_groups`, a site that has nobody at all in some groups joins with the others.
+        So is a site that has nobody in some group, unless sites `may_lack_groups`.
+
+        Example: `Sites.by_site(dataset, dataset.populations("dx"), "site", least_subjects=10)`
         """
         if not populations:
             raise DataError("There are no populations. Give those of dataset.populations().")
@@ -89,23 +91,29 @@ class Sites:
                 f"'{printable(column)}' has {len(members)} values, and a study takes {MAX_HOSPITALS} hospitals. Check "
                 "--site-column."
             )
-        sites = {
-            site: {key: only(part, members[site]) for key, part in populations.items()} for site in sorted(members)
-        }
-
-        def is_small(held: Mapping[PopulationKey, Subjects]) -> bool:
-            groups = {key.group for key, part in held.items() if len(part) or not may_lack_groups}
-            return min((len(part) for key, part in held.items() if key.group in groups), default=0) < least_subjects
-
-        small = [site for site, held in sites.items() if is_small(held)]
-        if small:
-            note = (
-                f"Sites left out, with under {least_subjects} subjects in a population: {listing(small, len(small))}."
-            )
-            dataset.findings.notes.append(note)
-            if len(small) == len(sites):
+        sites = {}
+        for site in sorted(members):
+            held = {key: only(part, members[site]) for key, part in populations.items()}
+            lacking = {key.group for key, part in held.items() if not len(part)}
+            held = {key: part.take(slice(0)) if key.group in lacking else part for key, part in held.items()}
+            if len(_people(held)) >= max(1, least_subjects) and (may_lack_groups or not lacking):
+                sites[site] = held
+        if small := [site for site in sorted(members) if site not in sites]:
+            why = f"under {least_subjects} subjects{'' if may_lack_groups else ' or nobody in a group'}"
+            dataset.findings.notes.append(note := f"Sites left out, with {why}: {listing(small, len(small))}.")
+            if not sites:
                 raise DataError(f"{note} That is all of them. Lower --least-subjects, or use fewer groups.")
-        return cls.of({site: held for site, held in sites.items() if site not in small})
+        kept = set().union(*map(_people, sites.values()))
+        gone = {(who, key.group) for key, part in populations.items() for who in part.ids if who not in kept}
+        return cls.of(sites).having_left_out(gone.union(*(part.left_out for part in populations.values())))
+
+    def having_left_out(self, people: Collection[tuple[str, str]]) -> Self:
+        """Those left out of pooled data are counted once, at the first hospital. Each is an id and a group."""
+        holdings = {
+            name: {key: replace(part, left_out=() if place else tuple(people)) for key, part in held.items()}
+            for place, (name, held) in enumerate(self.holdings.items())
+        }
+        return replace(self, holdings=holdings)
 
     @property
     def covariates(self) -> tuple[str, ...]:
@@ -200,7 +208,8 @@ class Sites:
             raise DataError(f"Subjects cannot be dealt to {hospitals} hospitals. Choose from 3 to {MAX_HOSPITALS}.")
         everyone = self.pooled()
         hands = deal(everyone, hospitals, seed)
-        return replace(self, holdings={f"hospital-{n + 1}": _with(everyone, hand) for n, hand in enumerate(hands)})
+        dealt = replace(self, holdings={f"hospital-{n + 1}": _with(everyone, hand) for n, hand in enumerate(hands)})
+        return dealt.having_left_out({each for part in everyone.values() for each in part.left_out})
 
     def fold(self, fold: int, folds: int, seed: int) -> tuple[Self, Self]:
         """Each hospital's training and test subjects. A subject is on one side in all populations."""
@@ -231,6 +240,10 @@ class Sites:
 
 
 Hospitals = Sites | Sequence[HospitalData] | Mapping[str, HospitalData]
+
+
+def _people(held: Mapping[PopulationKey, Subjects]) -> set[str]:
+    return {subject for part in held.values() for subject in part.ids}
 
 
 def _marks_of(subjects: Subjects) -> set[str | bytes]:

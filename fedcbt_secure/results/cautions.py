@@ -19,6 +19,8 @@ def cautions(study: Study, outcome: Outcome, population: int) -> Iterator[str]:
     yield from _noise(outcome, population)
     if not is_protected(study):
         yield UNPROTECTED
+    if ":" in study.settings.protocol:
+        yield f"This run used {study.settings.protocol}, a protocol whose protection is only its author's claim."
     yield from _holdings(study, population)
     yield from _absences(study, outcome)
     yield from training_cautions(study, outcome, population)

@@ -22,6 +22,7 @@ from ..text import listing, suggestion
 from .cautions import cautions
 from .consent import is_protected, privacy_account, statement
 from .noise import is_noise, template_error
+from .participants import participants
 from .summary import FORMAT, Names, PopulationSummary, Privacy
 from .training import fit_of, history_of, method_of, model_of
 
@@ -172,6 +173,7 @@ def _summary(study: Study, outcome: Outcome, index: int, templates: dict[str, np
         verified=True,
         transcript=outcome.head.hex(),
         cautions=tuple(cautions(study, outcome, index)),
+        participants=participants(study, outcome),
         population=population.name,
         hemisphere=population.hemisphere,
         method=method,

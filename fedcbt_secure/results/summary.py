@@ -34,16 +34,18 @@ class Round(msgspec.Struct, frozen=True):
     validation_fd: Size | None
 
 
-class Participants(msgspec.Struct, frozen=True):
-    """`summaries` holds, say, `age_mean` and `age_sd`, and counts such as `sex_f`. With DP all are noised."""
+class Participants(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One group. `summaries` holds, say, `age_mean`, `age_sd` and `sex_F`. Format 2 had a row for each `population`."""
 
-    population: str
+    group: str = ""
+    population: str = ""
     subjects: Count
     summaries: dict[str, int | float] = {}
 
     @property
     def row(self) -> dict[str, object]:
-        return {"population": self.population, "subjects": self.subjects, **self.summaries}
+        label = {"population": self.population} if self.population else {"group": self.group}
+        return {**label, "subjects": self.subjects, **self.summaries}
 
 
 class ContrastSummary(msgspec.Struct, frozen=True, kw_only=True):
