@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.mlkem import MLKEM768PrivateKey
 from ..secagg import Party
 from ..secagg.masks import digest
 from ..secagg.party import encapsulate, pair_label, verify_capsule
-from ..secagg.tags import Layout, TagKey
+from ..secagg.tags import TAGS, Layout, TagKey
 
 _REPEATS = 9
 
@@ -60,22 +60,22 @@ def cost_of_hybrid_keys(hospitals: int, pairs: int) -> Hybrid:
 
 
 def cost_of_verification(vectors: np.ndarray, dropped: Collection[int]) -> Verification:
-    """Those who stay tag their vectors, as for a study's training sums, and their sum is checked."""
+    """Those who stay tag their vectors, as in a study with DP, and their sum is checked."""
     hospitals, length = vectors.shape
-    layout = Layout.fitting(length, 1, hospitals, is_narrow=True, most_fraction_bits=60)
+    layout = Layout(length, is_fine=False)
     key, context = TagKey(os.urandom(32)), os.urandom(32)
     places = [place for place in range(hospitals) if place not in dropped]
     total, tagging = np.zeros(layout.words, np.uint64), []
     for place in places:
         integers = layout.integers_of(vectors[place])  # a sum without tags rounds its values too
         began = time.thread_time()
-        words = layout.pack(integers, key.tags(integers, layout.tags, context, place))
+        words = layout.pack(integers, key.tags(integers, context, place))
         tagging.append(time.thread_time() - began)
         total += words
     return Verification(
         tag_cpu_seconds=median(tagging),
         check_cpu_seconds=_cpu_of(lambda: key.check(*layout.unpack(total), [(context, places)])),
-        tag_bytes_up=layout.tags * total.itemsize,
+        tag_bytes_up=TAGS * total.itemsize,
         check_bytes_down=total.nbytes,
     )
 

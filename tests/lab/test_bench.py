@@ -23,7 +23,7 @@ def test_hybrid_keys_and_verification_have_columns(fedcbt, protocol, neighbours)
     row = json.loads(fedcbt("bench", "--protocol", protocol, "--hospitals", 20, "--dropout", 0.1, "--json"))
     # FIPS 203 gives ML-KEM-768 a key of 1,184 bytes and a ciphertext of 1,088; a signature has 64.
     assert (row["neighbours"], row["hybrid_bytes"]) == (neighbours, 1184 + neighbours * (1184 + 1088 + 64))
-    assert (row["tag_bytes_up"], row["check_bytes_down"]) == (32, 32_032)
+    assert (row["tag_bytes_up"], row["check_bytes_down"]) == (128, 64_128)
     assert row.keys() >= {f"{part}cpu_seconds" for part in ("", "setup_", "hybrid_", "tag_", "check_")}
 
 

@@ -11,24 +11,26 @@ from fedcbt_secure.secagg.tags import Layout, TagKey
 
 def tagged_sum(key, layout, vectors):
     parts = [layout.integers_of(np.asarray(each, float)) for each in vectors]
-    words = sum(layout.pack(each, key.tags(each, layout.tags, b"sum", place)) for place, each in enumerate(parts))
+    words = sum(layout.pack(each, key.tags(each, b"sum", place)) for place, each in enumerate(parts))
     return sum(parts), words
 
 
 @given(
     st.booleans(), st.integers(1, 9), st.sampled_from([3, 255]), st.lists(st.sampled_from([-1, 0, 0.3, 1]), min_size=9)
 )
-def test_words_add_up_to_the_sum_and_its_tags_even_at_the_bounds(is_narrow, length, parties, values):
-    key, layout = TagKey(bytes(32)), Layout.fitting(length, 1, parties, is_narrow=is_narrow, most_fraction_bits=60)
-    expected, words = tagged_sum(key, layout, [values[:length]] * parties)
+def test_words_add_up_to_the_sum_and_its_tags_even_at_the_bounds(is_fine, length, parties, values):
+    key, layout = TagKey(bytes(32)), Layout(length, is_fine)
+    values = np.array(values[:length]) * 2.0 ** (46 if is_fine else 26)
+    expected, words = tagged_sum(key, layout, [values] * parties)
     integers, tags = layout.unpack(words)
     assert np.array_equal(integers, expected) and len(words) == layout.words
+    np.testing.assert_allclose(layout.values_of(integers), parties * values, rtol=1e-13)
     key.check(integers, tags, [(b"sum", range(parties))])
 
 
-@pytest.mark.parametrize("is_narrow", [True, False])
-def test_an_error_in_any_bit_of_any_word_is_caught_under_every_key(is_narrow):
-    layout = Layout.fitting(3, 1, 3, is_narrow=is_narrow, most_fraction_bits=60)
+@pytest.mark.parametrize("is_fine", [True, False])
+def test_an_error_in_any_bit_of_any_word_is_caught_under_every_key(is_fine):
+    layout = Layout(3, is_fine)
     for _ in range(8):
         key = TagKey(os.urandom(32))
         _, words = tagged_sum(key, layout, np.random.default_rng(0).uniform(-1, 1, (3, 3)))
@@ -40,8 +42,8 @@ def test_an_error_in_any_bit_of_any_word_is_caught_under_every_key(is_narrow):
                     key.check(*layout.unpack(false), [(b"sum", range(3))])
 
 
-def test_the_top_bits_of_a_wide_sum_must_be_free():
+def test_the_top_bits_of_a_sum_must_be_free():
     """There an error would pass each tag half the time."""
-    layout = Layout.fitting(1, 1, 3, is_narrow=False, most_fraction_bits=60)
+    layout = Layout(1, is_fine=False)
     with refused("false-sum"):
         layout.unpack(np.full(layout.words, 2**55, np.uint64))

@@ -5,6 +5,7 @@ import hmac
 import json
 import math
 import struct
+from fractions import Fraction
 from unittest import mock
 
 import msgspec
@@ -189,28 +190,24 @@ def test_long_masks_follow_the_specification_on_both_kinds_of_processor(has_vect
 
 def tagged_words(vector):
     """What the product puts under a hospital's masks."""
-    layout = Layout.fitting(
-        len(vector["values"]), 1, vector["hospitals"], is_narrow=vector["narrow"], most_fraction_bits=60
-    )
-    integers, key = layout.integers_of(np.array(vector["values"])), TagKey(bytes.fromhex(vector["key"]))
-    return (
-        layout.pack(integers, key.tags(integers, layout.tags, bytes.fromhex(vector["context"]), vector["place"]))
-        .tobytes()
-        .hex()
-    )
+    layout, key = Layout(len(vector["values"]), vector["fine"]), TagKey(bytes.fromhex(vector["key"]))
+    with mock.patch("os.urandom", return_value=bytes.fromhex(vector["random"])):
+        integers = layout.integers_of(np.array(vector["values"]))
+    return layout.pack(integers, key.tags(integers, bytes.fromhex(vector["context"]), vector["place"])).tobytes().hex()
 
 
 @pytest.mark.parametrize("vector", load("verification")["tags"])
 def test_tags_match_the_vectors_and_the_specification_alone(vector):
-    key, (bits, count) = bytes.fromhex(vector["key"]), (32, 4) if vector["narrow"] else (56, 16)
-    fraction_bits = max(f for f in range(61) if vector["hospitals"] * (1 + 2**-16) * 2**f < 2 ** (bits - 1))
-    x = [round(value * 2**fraction_bits) for value in vector["values"]]
+    key, values, count = bytes.fromhex(vector["key"]), vector["values"], 16
+    x = [round(value * 2**20) for value in values]
+    if vector["fine"]:
+        moved = [byte >> 1 for byte in struct.unpack(f"{len(values)}b", bytes.fromhex(vector["random"]))]
+        wholes = [round(value) - each for value, each in zip(values, moved, strict=True)]
+        x = wholes + [round((Fraction(value) - whole) * 2**40) for value, whole in zip(values, wholes, strict=True)]
     r = prg(kdf(key, b"tag/coefficients", b""), f"<{len(x) + count - 1}Q")
     pads = prg(kdf(key, b"tag/pads", bytes.fromhex(vector["context"])), f"<{(vector['place'] + 1) * count}Q")[-count:]
     tags = [sum(r[i + k] * value for i, value in enumerate(x)) + pads[k] for k in range(count)]
-    half = math.ceil(len(x) / 2)
-    words = [x[i] + 2**32 * [*x, 0][half + i] for i in range(half)] if vector["narrow"] else x
-    packed = struct.pack(f"<{len(words) + count}Q", *(word % 2**64 for word in (*words, *tags)))
+    packed = struct.pack(f"<{len(x) + count}Q", *(word % 2**64 for word in (*x, *tags)))
     assert packed.hex() == vector["words"] == tagged_words(vector)
 
 
