@@ -82,14 +82,14 @@ def _flush_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def write_json(path: Path, content: object) -> None:
-    write_atomically(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+def write_json(path: Path, content: object, *, private: bool = False) -> None:
+    write_atomically(path, json.dumps(content, indent=2, allow_nan=False) + "\n", private=private)
 
 
-def write_checked_json(path: Path, record: object) -> None:
+def write_checked_json(path: Path, record: object, *, private: bool = False) -> None:
     """With a checksum of its values, which `read_json` requires from format 2 on."""
     content = msgspec.json.decode(msgspec.json.encode(record))
-    write_json(path, content | {"checksum": _checksum(content)})
+    write_json(path, content | {"checksum": _checksum(content)}, private=private)
 
 
 def read_json(path: Path, newest: int) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from .errors import StorageError
 from .files import claim_folder, write_atomically
 
 FORMAT = 1
-_MARKER = ".fedcbt"
+_MARKER, _LOCK = ".fedcbt", ".lock"
 
 
 @contextmanager
@@ -24,11 +24,20 @@ def held_folder(
     """
     resumes = is_own or _is_marked(out, owner)
     claim_folder(out, overwrite or resumes)
-    with sole_use(out / ".lock", f"Another fedcbt process is using {out}. Stop it first."):
+    with sole_use(out / _LOCK, f"Another fedcbt process is using {out}. Stop it first."):
         for name in () if resumes else (*stale, ".study", ".runs/experiment"):
             (out / name).unlink(missing_ok=True)
         mark(out, owner)
         yield
+
+
+def is_held(out: Path) -> bool:
+    """Whether a process holds this folder now."""
+    try:
+        with FileLock(out / _LOCK, timeout=0):
+            return False
+    except Timeout:
+        return True
 
 
 def mark(out: Path, owner: str) -> None:
@@ -37,9 +46,9 @@ def mark(out: Path, owner: str) -> None:
 
 @contextmanager
 def sole_use(lock: Path, refusal: str) -> Iterator[None]:
-    """The lock dies with the process, however that ends."""
+    """The lock dies with the process, however that ends. `is_held` takes it for a moment."""
     try:
-        held = FileLock(lock, timeout=0).acquire()
+        held = FileLock(lock, timeout=0.2).acquire()
     except Timeout:
         raise StorageError(refusal) from None
     with held:

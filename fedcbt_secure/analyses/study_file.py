@@ -102,7 +102,7 @@ def _settings_table(settings: dict[str, Any], study: Study) -> Any:
     examples = {
         "rounds": 100,
         "fraction": study.fraction,
-        "epsilon": 4.0,
+        "epsilon": 8.0,
         "reply_interval": 1.0,
         "contrasts": ["cases-controls"],
         "covariates": ["age", "sex"],
@@ -115,10 +115,10 @@ def _settings_table(settings: dict[str, Any], study: Study) -> Any:
     }
     table: Any = tomlkit.table()
     for key, value in settings.items():
-        meaning = ALL_MEANINGS[key]
-        if value in (None, ()) and key in examples:
-            table.add(tomlkit.comment(f"{key} = {tomlkit.item(examples[key]).as_string()} # {meaning}"))
-        elif value not in (None, ()):
+        meaning = ALL_MEANINGS.get(key, "")
+        if value not in (None, (), ""):
             table[key] = value
             table.item(key).comment(meaning)
+        elif key in examples:
+            table.add(tomlkit.comment(f"{key} = {tomlkit.item(examples[key]).as_string()} # {meaning}"))
     return table

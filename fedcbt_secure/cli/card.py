@@ -15,9 +15,12 @@ if TYPE_CHECKING:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("card", type=Path, metavar="CARD", help="the card to rewrite; its keys stay as they are")
-    parser.add_argument("--groups", type=shared.names, default=[], metavar="A,B", help="the groups that it holds (all)")
+    parser.add_argument("--groups", type=shared.names, default=[], metavar="A,B", help="the groups that it holds")
     data_options.add_data(parser, "--like")
-    parser.epilog = "Name the views with --views, or take them from the data with --like DATA. With neither, it is all."
+    parser.epilog = (
+        "Name the views with --views, or take them from data with --like DATA. Naming only views keeps the card's "
+        "groups, and the other way round. Naming neither says that it holds everything."
+    )
 
 
 def run(options: argparse.Namespace) -> None:
@@ -25,7 +28,10 @@ def run(options: argparse.Namespace) -> None:
     from .study_layout import layout_from
 
     card = read_card(options.card)
-    card = card.holding(layout_from(options).views if options.like else options.views, options.groups)
+    views = layout_from(options).views if options.like else options.views
+    card = (
+        card.holding(views or card.views, options.groups or card.groups) if views or options.groups else card.holding()
+    )
     write_card(options.card, card)
     say(f"{what_it_says(card)} Send {options.card} to whoever writes the study file.")
 

@@ -1,6 +1,7 @@
 """Coordinate a real study. The same command resumes it."""
 
 import argparse
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,9 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--key", type=Path, required=True, help="the coordinator's private key")
     add(
         "--listen",
-        default=DEFAULT_ADDRESS,
         metavar="HOST:PORT",
-        help="0.0.0.0:PORT lets other machines in (%(default)s)",
+        help="0.0.0.0:PORT lets other machines in (loopback, on the port of the study's address)",
     )
     add(
         "--reply-timeout",
@@ -36,13 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="S",
         help="seconds until a slow cohort sits a round out (120)",
     )
-    add(
-        "--wait",
-        type=shared.seconds,
-        default=3600,
-        metavar="S",
-        help="seconds to wait when the study cannot go on (3600)",
-    )
+    add("--wait", type=shared.seconds, default=math.inf, metavar="S", help="give up on missing hospitals after (never)")
     add(
         "--start-with-any",
         action="store_true",
@@ -80,6 +74,16 @@ def draw_report(out: Path) -> None:
     say(f"Report: {build_report(out)}")
 
 
+def _loopback(study: "Study") -> str:
+    """Only the lead's own --listen opens the coordinator to other machines."""
+    from ..transport.sockets import LOOPBACK, Address
+
+    host, port = Address.parse(study.address or DEFAULT_ADDRESS)
+    if host not in (LOOPBACK, "localhost"):
+        say(f"Hospitals will dial {study.address}. Unless a tunnel leads here, restart with --listen 0.0.0.0:{port}.")
+    return f"{LOOPBACK}:{port}"
+
+
 def run(options: argparse.Namespace) -> None:
     from ..analyses.study_file import read_study
     from ..core.keys import read_key
@@ -104,5 +108,5 @@ def run(options: argparse.Namespace) -> None:
             mark(options.out, owner)
             store_files(study, outcome, options.out)
 
-        coordinate(study, key, options.out, options.listen, finish, patience, progress)
+        coordinate(study, key, options.out, options.listen or _loopback(study), finish, patience, progress)
         draw_report(options.out)

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from ..data.subjects import Subjects
 
 
-def add_data(parser: argparse.ArgumentParser, name: str = "data", count: str = "+") -> None:
-    parser.add_argument(
+def add_data(parser: argparse.ArgumentParser, name: str = "data", count: str = "+") -> argparse.Action:
+    paths = parser.add_argument(
         name, type=Path, nargs=count, metavar="DATA", help="tables, tensors, matrices or FreeSurfer folders"
     )
     group = parser.add_argument_group("reading data")
@@ -98,6 +98,7 @@ def add_data(parser: argparse.ArgumentParser, name: str = "data", count: str = "
         metavar="[NAME=]A,B",
         help="codes for a missing phenotype, as in 999,-1 or age=999",
     )
+    return paths
 
 
 def add_groups(parser: argparse.ArgumentParser) -> None:

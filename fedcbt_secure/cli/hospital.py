@@ -1,9 +1,11 @@
 """Take part in a real study. The same command resumes it."""
 
 import argparse
+import math
 import re
+import shlex
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +18,7 @@ from .console import say, warn_about
 from .coordinator import DEFAULT_ADDRESS, FINISHED, draw_report, owner_of, store_files
 from .keygen import ask_passphrase
 from .logs import is_unattended, without_ids
+from .outputs import refuse_output_over_input
 
 if TYPE_CHECKING:
     from ..core.course import Outcome
@@ -28,15 +31,33 @@ if TYPE_CHECKING:
     from ..nodes.hospital import Hospital
     from ..nodes.hospital_process import Route
 
-_CHECK_SECONDS, _DIAL_SECONDS = 10, 3600
+_CHECK_SECONDS = 10
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("study", type=Path)
-    data_options.add_data(parser)
-    data_options.add_groups(parser)
+    _add_remembered(parser)
     add("--key", type=Path, required=True, help="this hospital's private key")
+    add("--check", action="store_true", help="test the data and the connection, and send nothing derived from data")
+    add("--approve", metavar="FINGERPRINT", help="consent to the study with this fingerprint; needed once")
+    add("--no-dp", action="store_true", help="consent to a study without differential privacy")
+    add("--allow-change", action="store_true", help="consent to another cohort or subjects than an earlier study's")
+    add("--ledger", type=Path, help="this hospital's ledger (NAME.ledger beside the key)")
+    add("--wait", type=shared.seconds, metavar="S", help="give up dialling after (never; 10 with --check)")
+    add("--show-ids", action="store_true", help="name subjects in a log, as on a terminal and with --check")
+    shared.add_output(parser, required=False)
+    parser.epilog = "Without DATA, the data, its options and the route are those that last fitted this study here."
+
+
+def _add_remembered(parser: argparse.ArgumentParser) -> None:
+    """What is typed once for a study. Consent is not among it."""
+    data_options.add_data(parser).required = False  # with nargs="*", DATA could not follow an option
+    data_options.add_groups(parser)
+    shared.add_own_scanners(parser)
+    shared.add_device(parser)
+    add = parser.add_argument
+    add("--policy", type=Path, help="this hospital's rules (NAME.policy.toml beside the key, if it exists)")
     add("--connect", metavar="HOST:PORT", help="the coordinator's address (the study file's)")
     add(
         "--proxy",
@@ -44,50 +65,39 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="dial out through http://[USER@]HOST:PORT or socks5://[USER@]HOST:PORT; the password is read from "
         "FEDCBT_PROXY_PASSWORD (default: HTTPS_PROXY, unless NO_PROXY has the coordinator)",
     )
-    add("--approve", metavar="FINGERPRINT", help="consent to the study with this fingerprint; needed once")
-    add("--no-dp", action="store_true", help="accept a study without differential privacy")
-    add(
-        "--check",
-        action="store_true",
-        help="test the data and the connection, and send nothing derived from data",
-    )
-    add("--policy", type=Path, help="this hospital's rules (NAME.policy.toml beside the key, if it exists)")
-    add("--ledger", type=Path, help="this hospital's ledger (NAME.ledger beside the key)")
-    add(
-        "--allow-change",
-        action="store_true",
-        help="consent to a cohort or subjects that differ from an earlier study's",
-    )
-    add("--wait", type=shared.seconds, metavar="S", help="seconds to keep dialling (3600; 10 with --check)")
-    add("--show-ids", action="store_true", help="name subjects in a log, as on a terminal and with --check")
-    shared.add_own_scanners(parser)
-    shared.add_device(parser)
-    shared.add_output(parser, required=False)
 
 
 def run(options: argparse.Namespace) -> None:
     from ..analyses.study_file import read_study
     from ..core.keys import read_key
     from ..core.ledger import Ledger
-    from ..nodes.hospital_process import Route, check_connection, decline
-    from ..transport.proxy import Proxy
+    from ..nodes.hospital_process import check_connection, decline
     from ..workspace import sole_use
+    from .remembered import recalled, remember
 
     if not (options.out or options.check):
         raise SettingsError("Say where the result should go with --out DIR, or only test with --check.")
-    if options.proxy:
-        Proxy.parse(options.proxy)
     study, key = read_study(options.study), read_key(options.key, ask_passphrase)
-    address = options.connect or study.address or DEFAULT_ADDRESS
-    route = Route(address, options.proxy, options.wait or (_CHECK_SECONDS if options.check else _DIAL_SECONDS))
     ledger_path = options.ledger or options.key.resolve().with_suffix(".ledger")
-    ledger = Ledger(ledger_path)
+    memory, lock = (
+        ledger_path.with_name(f".{ledger_path.name}.{study.digest.hex()[:16]}.{kind}") for kind in ("json", "running")
+    )
+    _add_remembered(blank := argparse.ArgumentParser())
+    defaults = vars(blank.parse_args([]))
+    if not options.data:
+        options = recalled(memory, options, defaults)
+        refuse_output_over_input(options)
+        say(f"Reading {listing(map(str, options.data))}, with the options that fitted this study before.")
+    route, ledger = _route(options, study), Ledger(ledger_path)
     _require_approval(options, study, ledger)
     if options.check:
-        check_connection(_admitted(options, study, key, _policy(options), ledger), key, route)
+        hospital = _admitted(options, study, key, _policy(options), ledger)
+        remember(memory, options, defaults)
+        say(f"The study lists this key. For the call of all sites, its fingerprint is {study.fingerprint}.")
+        say(f"To join, the data need not be named again: {_join_command(options)}")
+        check_connection(hospital, key, route)
         say("The coordinator accepts this key and holds the same study. Nothing derived from data was sent.")
         return
-    lock = ledger_path.with_name(f".{ledger_path.name}.{study.digest.hex()[:16]}.running")
     with sole_use(lock, f"Another process is already running this study on the ledger {ledger_path}. Stop it first."):
         try:
             policy = _policy(options)
@@ -97,7 +107,26 @@ def run(options: argparse.Namespace) -> None:
                 print("The coordinator was told that this hospital is not coming, but not why.", file=sys.stderr)
             raise
         ledger.approve(study.digest)
+        remember(memory, options, defaults)
         _take_part(options, hospital, key, policy, route)
+
+
+def _route(options: argparse.Namespace, study: "Study") -> "Route":
+    from ..nodes.hospital_process import Route
+    from ..transport.proxy import Proxy
+
+    if options.proxy:
+        Proxy.parse(options.proxy)
+    wait = options.wait or (_CHECK_SECONDS if options.check else math.inf)
+    return Route(options.connect or study.address or DEFAULT_ADDRESS, options.proxy, wait)
+
+
+def _join_command(options: argparse.Namespace) -> str:
+    """The fingerprint is left for the hospital to type, as it was agreed."""
+    words = ["fedcbt", "hospital", options.study, "--key", options.key, "--approve", "FINGERPRINT"]
+    words += ["--ledger", options.ledger] * bool(options.ledger)
+    words += ["--no-dp"] * options.no_dp + ["--allow-change"] * options.allow_change
+    return shlex.join(map(str, [*words, "--out", options.out or "result"]))
 
 
 def _take_part(
@@ -187,7 +216,9 @@ def _admitted(
     """The hospital, once its data, its policy and its ledger let the study in."""
     from ..nodes.hospital import Hospital
 
-    dataset = _own_dataset(options, study, study.member(key.card).name)
+    name = study.member(key.card).name
+    options = _with_the_studys_names(options, study, name)
+    dataset = _own_dataset(options, study, name)
     with _hiding(dataset.ids if _hides_ids(options) else ()):
         subjects = _own_subjects(options, study, dataset)
         consent = {"allow_change": options.allow_change, "no_dp": options.no_dp}
@@ -212,18 +243,35 @@ def _letters(fingerprint: str) -> str:
     return re.sub(r"[\s-]", "", fingerprint).upper()
 
 
-def _own_dataset(options: argparse.Namespace, study: "Study", name: str) -> "Dataset":
-    from .loading import dataset_from, reading_like
-
-    groups = set(study.coverage.groups_of[name]) - {""}
-    if groups != shared.merged(options.group).keys() or bool(groups) != bool(options.group_column):
+def _with_the_studys_names(options: argparse.Namespace, study: "Study", name: str) -> argparse.Namespace:
+    """A group, a covariate or an outcome that the options leave open has the study's name in the data too."""
+    groups = [group for group in study.coverage.groups_of[name] if group]
+    given = shared.merged(options.group)
+    if given.keys() - groups or bool(groups) != bool(options.group_column):
         mend = "Give --group-column, and --group NAME=CODE for each." if groups else "Use --select to choose subjects."
         whose = "The study's groups" if study.coverage.has_all_groups(name) else "The groups listed for this hospital"
         raise SettingsError(f"{whose} are: {listing(sorted(groups)) or 'none'}. {mend}")
-    wanted, given = study.settings.covariates, [name for name, _ in options.covariate]
-    if sorted(map(str.casefold, wanted)) != sorted(set(map(str.casefold, given))):
-        mend = "Give --covariate NAME[=COLUMN] for each, and for no other." if wanted else "Leave --covariate out."
-        raise SettingsError(f"The study's covariates are: {listing(wanted, len(wanted)) or 'none'}. {mend}")
+
+    def columns(what: str, wanted: Sequence[str], named: list[tuple[str, str]]) -> list[tuple[str, str]]:
+        folded = {name.casefold() for name, _ in named}
+        if folded - set(map(str.casefold, wanted)):
+            raise SettingsError(
+                f"The study's {what}s are: {listing(wanted, 16) or 'none'}. Give --{what} for no other."
+            )
+        return [*named, *((each, each) for each in wanted if each.casefold() not in folded)]
+
+    outcomes = [each for each in options.outcome if each != ("subcortical", "subcortical")]
+    return shared.changed(
+        options,
+        group=[(group, given.get(group, [group])) for group in groups],
+        covariate=columns("covariate", study.settings.covariates, options.covariate),
+        outcome=columns("outcome", study.settings.outcomes, outcomes),
+    )
+
+
+def _own_dataset(options: argparse.Namespace, study: "Study", name: str) -> "Dataset":
+    from .loading import dataset_from, reading_like
+
     sides = {each.hemisphere for each in study.populations}
     try:
         return dataset_from(options, **reading_like(study.atlas, study.coverage.views_of[name], sides))

@@ -1,6 +1,7 @@
 """`study new --from`: whatever the options leave open is taken from an earlier study."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +15,8 @@ from .study_layout import Layout, layout_from, views_named
 if TYPE_CHECKING:
     from ..core.parts import Member
     from ..core.study import Study
+
+_SKIPPED = "skip-region"
 
 
 def add_earlier_study(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +40,7 @@ def hospitals_after(earlier: "Study", cards: Sequence["Member"], without: Sequen
 def settings_after(earlier: "Study", options: argparse.Namespace) -> Settings:
     """A setting goes when what it belongs to goes."""
     known, before = ALL_MEANINGS, earlier.settings
-    dropped = [name.replace("-", "_") for name in options.reset]
+    dropped = [name.replace("-", "_") for name in options.reset if name != _SKIPPED]
     for name in dropped:
         if name == "epsilon":
             raise SettingsError("To turn DP off, say so with --no-dp.")
@@ -63,12 +66,28 @@ def settings_after(earlier: "Study", options: argparse.Namespace) -> Settings:
 
 
 def layout_after(earlier: "Study", options: argparse.Namespace) -> Layout:
+    """A region that the earlier study skipped stays out, wherever the new regions come from."""
+    from ..data.atlases import ATLASES, known_region
+
+    def in_atlas(name: str) -> str | None:
+        return known_region(re.sub("^[lr]h_", "", name))
+
+    layout = _layout(earlier, options)
+    if layout.atlas != earlier.atlas or _SKIPPED in options.reset:
+        return layout
+    held = {in_atlas(name) for population in earlier.populations for name in population.regions}
+    skipped = set(ATLASES.get(earlier.atlas, ())) - held
+    kept = {side: [name for name in names if in_atlas(name) not in skipped] for side, names in layout.regions.items()}
+    return layout._replace(regions=kept)
+
+
+def _layout(earlier: "Study", options: argparse.Namespace) -> Layout:
     from ..data.names import name_key
 
     regions: dict[str, Sequence[str]] = {each.hemisphere: each.regions for each in earlier.populations}
     if options.like:
         return layout_from(options)
-    if options.atlas or options.hemisphere not in (None, *regions):
+    if options.atlas or _SKIPPED in options.reset or options.hemisphere not in (None, *regions):
         side = next(iter(regions)) if len(regions) == 1 else None
         kept = {"atlas": earlier.atlas, "views": earlier.views, "hemisphere": side or None}
         filled = {name: getattr(options, name) or value for name, value in kept.items()}

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -61,11 +62,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from ..analyses.plan import planned
     from ..analyses.study_file import is_study_file, read_study, write_study
+    from ..data.atlases import SUBCORTICAL
     from ..files import refuse_overwrite
     from .succession import differences, what_hospitals_are_asked
 
     earlier = read_study(options.earlier) if options.earlier else None
     _check_choices(options)
+    if options.outcomes:
+        named = (SUBCORTICAL if name == "subcortical" else [name] for name in options.outcomes)
+        options = shared.changed(options, outcomes=list(dict.fromkeys(chain(*named))))
     refuse_overwrite(options.out, options.overwrite)
     if options.out.exists() and not is_study_file(options.out):
         raise StorageError(f"{options.out} is not a study file, so --overwrite leaves it alone. Choose another --out.")

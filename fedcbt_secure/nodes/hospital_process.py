@@ -1,6 +1,7 @@
 """A hospital as a real process: dialling, padding its replies, and outlasting lost connections."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from ..transport.client import Client
 from .hospital import Hospital, refusal_of
 from .observer import Observer
 
-# A coordinator that is busy, and so silent, looks just like one that forgot us. Greeting again is harmless.
+# A coordinator that waits keeps pinging. One that is busy looks just like one that forgot us, and is greeted again.
 _SILENCE_SECONDS = 300.0
 _DECLINE_SECONDS = 2.0
 
@@ -27,7 +28,7 @@ class Route:
 
     address: str
     proxy: str | None = field(default=None, repr=False)  # it may hold a password
-    wait: float = 3600.0
+    wait: float = math.inf
 
 
 def check_connection(hospital: Hospital, key: PrivateKey, route: Route) -> None:
@@ -60,11 +61,12 @@ def take_part(
     if hospital.study.settings.is_private:
         hospital.warm_up()
         hospital.gate.padding = partial(padded, observer=observer)
+    patience = f"for up to {route.wait:g} seconds" if math.isfinite(route.wait) else "until the coordinator is there"
     with _client(hospital.study, key, route) as client:
         while hospital.outcome is None:
-            observer.note(f"Dialling {route.address}, for up to {route.wait:g} seconds.")
+            observer.note(f"Dialling {route.address}, {patience}.")
             client.connect(route.wait)
-            observer.note(f"Connected to the coordinator at {route.address}.")
+            observer.note(f"Connected to the coordinator at {route.address}. The study runs once all are there.")
             _answer_until_cut_off(hospital, client, observer)
         store(hospital.outcome)
         client.send(hospital.receipt())
@@ -73,6 +75,7 @@ def take_part(
 def _answer_until_cut_off(hospital: Hospital, client: Client, observer: Observer) -> None:
     client.send(hospital.hello())
     while hospital.outcome is None and (frame := client.receive(_SILENCE_SECONDS)) is not None:
+        before = hospital.course.progress
         try:
             if reply := hospital.handle(frame):
                 client.send(reply)
@@ -81,7 +84,7 @@ def _answer_until_cut_off(hospital: Hospital, client: Client, observer: Observer
                 with contextlib.suppress(StorageError):
                     client.send(hospital.refusal(fault))
             raise
-        if progress := hospital.course.progress:
+        if (progress := hospital.course.progress) and progress != before:
             observer.progress(*progress)
 
 

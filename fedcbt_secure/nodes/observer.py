@@ -12,6 +12,9 @@ class Observer:
     def attendance(self, text: str) -> None:
         """Who came, and for whom the study waits."""
 
+    def seat(self, name: str, state: str) -> None:
+        """A hospital's state at the coordinator has changed."""
+
     def note(self, text: str) -> None:
         """Something that a person watching should read."""
 

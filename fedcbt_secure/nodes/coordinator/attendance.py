@@ -10,6 +10,7 @@ Theory of operation. Each hospital has a `Seat`, which only these events change:
     a receipt                              done, if its signature holds
 """
 
+import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -23,10 +24,17 @@ from ...text import listing, printable
 from ...transport import messages
 from ...transport.messages import Answer, Check, FromHospital, Hello, Ping, Receipt, Refusal, Stop
 from ..observer import Observer
+from .status import CONNECTED
 
-_PROBE_SECONDS = 1.0
+# After a message the coordinator looks up four times a second. The longer nothing happens, the less often it does.
+_PROBE_SECONDS, _SHARE_OF_QUIET, _LONGEST_PAUSE_SECONDS = 1.0, 0.05, 15.0
 # Refusals that would only be repeated, however often the same commands were run.
-FINAL_REFUSALS = ("budget-spent", "forked", "leverage", "out-of-range", "reused-sum", "rewound-step", "too-many-sums")
+FINAL_REFUSALS = (
+    *("budget-spent", "forked", "impossible-sum", "leverage", "out-of-range", "reused-sum", "rewound-step"),
+    *("too-few-subjects", "too-many-sums", "unplanned"),
+)
+# After these, a hospital mends something of its own and comes back.
+_PASSING_REFUSALS = ("local-error", "other-study", "other-units")
 
 
 class Link(Protocol):
@@ -82,7 +90,7 @@ class Attendance:
         self.now = link.now
         self.seats = {name: Seat() for name in study.names}
         self._ping = messages.encode(Ping(study.digest))
-        self._probed_at = link.now()
+        self._probed_at = self._stirred_at = link.now()
         self._waiting_for: list[str] = []
 
     @property
@@ -104,8 +112,10 @@ class Attendance:
     def mark_absent(self, name: str, why: str) -> None:
         seat = self.seats[name]
         if seat.is_present:
-            seat.is_present, seat.left_at = False, self.now()
+            seat.is_present = False
+            seat.left_at = self._stirred_at = self.now()
             if not seat.signature:
+                self._observer.seat(name, why)
                 self._observer.note(f"{name} {why}.")
 
     def bench(self, name: str, fault: ProtocolError) -> None:
@@ -114,21 +124,23 @@ class Attendance:
             self._observer.note(f"{name} is not taking part: {fault}")
         self.mark_absent(name, f"is left out: {str(fault).rstrip('.')}")
         seat.fault = fault
+        self._observer.seat(name, f"stopped: {fault}")
 
     def turn_away(self, name: str, fault: ProtocolError) -> None:
         self.bench(name, fault)
         self._link.send(name, messages.encode(Stop(self._study.digest, fault.code, fault.reason)))
 
-    def listen(self, timeout: float = _PROBE_SECONDS / 4) -> tuple[str, Answer] | None:
+    def listen(self, at_most: float = math.inf) -> tuple[str, Answer] | None:
         """Deal with at most one message; return it if it is an answer. No message can raise from here."""
-        received = self._link.receive(timeout)
+        pause = min(max(_SHARE_OF_QUIET * (self.now() - self._stirred_at), _PROBE_SECONDS / 4), _LONGEST_PAUSE_SECONDS)
+        received = self._link.receive(min(pause, at_most))
         if received is None:
             if self.now() - self._probed_at >= _PROBE_SECONDS:
                 self._probed_at = self.now()
                 for name in self.seats.keys() - self.absent:
                     self.send(name, self._ping)
             return None
-        name, frame = received
+        (name, frame), self._stirred_at = received, self.now()
         try:
             return self._accept(name, messages.decode_from_hospital(frame))
         except ProtocolError as fault:
@@ -141,7 +153,7 @@ class Attendance:
             if self.now() >= deadline:
                 return False
             self.announce_wait(name for name in self.absent if name in among and not self.seats[name].signature)
-            self.listen()
+            self.listen(max(deadline - self.now(), 0.001))
         self._waiting_for = []
         return True
 
@@ -166,10 +178,14 @@ class Attendance:
                 f"The study cannot go on, since {listing(final)} refused: {self.seats[final[0]].fault} "
                 "Running it again will not help."
             )
-        reasons = [f" {name}: {fault}" for name in names if (fault := self.seats[name].fault)]
+        faults = {name: fault for name in names if (fault := self.seats[name].fault)}
+        reasons = [f"{name}: {fault}" for name, fault in faults.items()]
+        cause = " ".join([f"The study cannot go on without {listing(names)}.", *reasons[:3]])
+        if any(fault.code not in _PASSING_REFUSALS for fault in faults.values()):
+            return StudyStopped(f"{cause} That must be mended before the same command can resume.")
         return StudyStalled(
-            f"The study cannot go on without {listing(names)}.{''.join(reasons[:3])} "
-            "Nothing is lost: run the same command again to resume, with --drop NAME if a hospital is gone for good."
+            f"{cause} Nothing is lost: run the same command again to resume, with --drop NAME if a hospital is gone "
+            "for good."
         )
 
     def _has_refused_for_good(self, name: str) -> bool:
@@ -187,6 +203,7 @@ class Attendance:
                 self._greet(name, message)
             case Check():
                 self._observer.note(f"{name} tested its connection.")
+                self._observer.seat(name, "has run --check, and not joined")
                 self._link.send(name, self._ping)
             case Refusal(code=code, reason=reason):
                 self.bench(name, ProtocolError(printable(code), printable(reason)))
@@ -194,6 +211,7 @@ class Attendance:
                 seat.signature = signature
             case Answer() if seat.offer and not seat.fault:
                 seat.is_present = True
+                self._observer.seat(name, CONNECTED)
                 return name, message
         return None
 
@@ -206,6 +224,7 @@ class Attendance:
                 other.knows.discard(name)
                 other.capsules.pop(name, None)
         seat.greetings, seat.fault, seat.position = seat.greetings + 1, None, hello.position
+        self._observer.seat(name, CONNECTED)
         if not seat.is_present:
             seat.is_present = True
             self._observer.attendance(f"{name} connected ({len(self.seats) - len(self.absent)} of {len(self.seats)}).")

@@ -14,6 +14,7 @@ from ..observer import Observer
 from .attendance import Patience
 from .checkpoint import NAME, Checkpoint, damaged
 from .driver import Coordinator
+from .status import SIGNED, StatusKeeper
 
 
 def coordinate(
@@ -27,6 +28,7 @@ def coordinate(
     on_listening: Callable[[str], None] = lambda _: None,
 ) -> None:
     """Run or resume a study, store its outcome, and deliver it."""
+    observer = status = StatusKeeper(study, out, observer)
     allowed = {hospital.name: hospital.transport_key for hospital in study.hospitals}
 
     def refuse_twin(name: str) -> bytes:
@@ -46,5 +48,9 @@ def coordinate(
         observer.note(f"{doing} study {study.fingerprint}. Listening on {server.address}.")
         on_listening(server.address)
         coordinator.learn()
-        if missing := coordinator.deliver(store):
+        missing = coordinator.deliver(store)
+        for name in checkpoint.signatures:
+            status.seat(name, SIGNED)
+        status.finish()
+        if missing:
             observer.note(f"No receipt came from {listing(missing)}. If any lacks the result, run it and this again.")
