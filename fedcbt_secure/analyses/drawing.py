@@ -24,7 +24,8 @@ class Drawn:
 class Drawing(Analysis):
     """Its result maps each population that has a DGN to what was `Drawn`.
 
-    A row holds the gap from the direct template, and a count. Clipping shortens both, so the mean stays a mean.
+    A row holds the gap from the direct template, and a count. Both are weighted by the subject's closeness, as in a
+    step towards the geometric median. Clipping shortens both, so the mean stays a mean.
     """
 
     name = "drawing"
@@ -66,9 +67,10 @@ class Drawing(Analysis):
             rows, population = np.zeros((len(batch), edge_count + 1)), populations[batch.group]
             if fit := fits.get(population):
                 learner: DGNLearner = fit.learner
-                edges, templates, _ = learner.forward(fit.weights, batch)
+                _, templates, _ = learner.forward(fit.weights, batch)
                 rows[:, :-1], rows[:, -1] = (templates - learner.direct) / units[population], _COUNT_WEIGHT
-                rows[np.isnan(edges).all(axis=(1, 2)) | ~np.isfinite(templates).all(axis=1)] = 0
+                rows *= learner.closeness(batch).sum(axis=1, keepdims=True) * medians[population].gap
+                rows[~np.isfinite(templates).all(axis=1)] = 0
             return rows
 
         total = yield Total(
@@ -78,6 +80,7 @@ class Drawing(Analysis):
         for population, sums in zip(populations, total.values, strict=True):
             if population in fits and (count := max(sums[-1], 2 * total.noise)) > 0:
                 unit = units[population] * _COUNT_WEIGHT / count
-                template, noise = medians[population].template + sums[:-1] * unit, total.noise * unit
-                drawn[population] = Drawn(shrink_spectrum(template, noise) if noise else template, noise)
+                gap, noise = sums[:-1] * unit, total.noise * unit
+                gap = shrink_spectrum(gap, noise) if noise else gap
+                drawn[population] = Drawn(medians[population].template + gap, noise)
         return drawn

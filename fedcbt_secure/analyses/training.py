@@ -53,17 +53,26 @@ class DGNLearner(Learner):
     def gradients(self, weights: Array, batch: Batch) -> tuple[Array, Array]:
         edges, templates, backward = self.forward(weights, batch)
         gaps, distances = gaps_and_distances(templates[:, None], edges)
-        closeness = np.nan_to_num(self.networks.view_weights[batch.group] / np.maximum(distances, 1e-6))
-        return self._mean(distances, batch), backward(-(closeness.astype(np.float32)[:, None] @ gaps)[:, 0])
+        closeness = self.closeness(batch)
+        return _weighted_root_mean_square(distances, closeness), backward(-(closeness[:, None] @ gaps)[:, 0])
 
     def losses(self, weights: Array, batch: Batch) -> Array:
         edges, templates, _ = self.forward(weights, batch)
-        return self._mean(gaps_and_distances(templates[:, None], edges)[1], batch)
+        return _weighted_root_mean_square(gaps_and_distances(templates[:, None], edges)[1], self.closeness(batch))
 
-    def _mean(self, distances: Array, batch: Batch) -> Array:
-        """Over the views that each subject has."""
-        weights = np.isfinite(distances) * self.networks.view_weights[batch.group]
-        return np.nansum(distances * weights, axis=1) / weights.sum(axis=1)
+    def closeness(self, batch: Batch) -> Array:
+        """[n, V]: Weiszfeld's weights. With them, the mean of perfect outputs is the geometric median of all views."""
+
+        def compute(some: Batch) -> Array:
+            distances = gaps_and_distances(self.direct, self.networks.edges(some, self.panel))[1]
+            return np.nan_to_num(self.networks.view_weights[some.group] / np.maximum(distances, 1e-3)).astype("f")
+
+        return batch.cached(self, compute, self.network.views)
+
+
+def _weighted_root_mean_square(distances: Array, weights: Array) -> Array:
+    return np.sqrt(np.nansum(distances**2 * weights, axis=1) / weights.sum(axis=1))
+
 
 
 @dataclass(frozen=True, kw_only=True)
