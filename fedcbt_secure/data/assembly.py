@@ -25,7 +25,8 @@ _OUTLIER_DEVIATIONS = 12
 _MOST_MISSING_REGIONS = 0.75
 _MOST_MISSING_EDGES = 0.25
 
-Cells = tuple[np.ndarray, ...]
+# People, the places of the regions that are filled if not all are, and the values.
+Piece = tuple[np.ndarray, tuple[np.ndarray, ...], np.ndarray]
 
 
 class _Turn(NamedTuple):
@@ -68,9 +69,7 @@ class _Grid:
                 new = np.where(seen > 0, merged, new)
             self.values[cells], self.scans[cells] = new, seen + 1
 
-    def _measures(
-        self, turn: _Turn, views: list[int], options: ReadOptions
-    ) -> Iterator[tuple[np.ndarray, Cells, np.ndarray]]:
+    def _measures(self, turn: _Turn, views: list[int], options: ReadOptions) -> Iterator[Piece]:
         record = turn.record
         places = self.side.places[record.regions]
         kept = np.argsort(places)[np.count_nonzero(places < 0) :]
@@ -86,9 +85,7 @@ class _Grid:
                 own[is_code & ~((own < 0) & ~is_code).any(axis=1, keepdims=True)] = np.nan
         yield turn.people, (places[kept],) if len(kept) < len(self.side.regions) else (), values
 
-    def _edges(
-        self, turn: _Turn, views: list[int], options: ReadOptions
-    ) -> Iterator[tuple[np.ndarray, Cells, np.ndarray]]:
+    def _edges(self, turn: _Turn, views: list[int], options: ReadOptions) -> Iterator[Piece]:
         record = turn.record
         places = self.side.places[record.regions]
         own_place = np.full(len(self.side.regions), -1)
@@ -121,10 +118,8 @@ def assemble(
     turns = _turns(scans, people)
     again = {person for turn in turns for person in grids[turn.record.hemisphere].add(turn, options)}
     # Two rows of one file are two scans, even if their values are the same.
-    sources = Counter(
-        (person, id(turn.record)) for turn in turns for person in turn.people.tolist() if people[person][1:]
-    )
-    repeated = sorted(again | {person for (person, _), count in sources.items() if count > 1})
+    rows_in = Counter((who, turn.record) for turn in turns for who in turn.people.tolist() if people[who][1:])
+    repeated = sorted(again | {person for (person, _), count in rows_in.items() if count > 1})
     if repeated and not options.repeated:
         raise _repeated_error(scans, [people[person] for person in repeated])
     if repeated:
@@ -193,9 +188,7 @@ def as_one_network(hemispheres: dict[str, Subjects]) -> Subjects:
     """The hemispheres' regions side by side, for the subjects who have them all."""
     parts = list(hemispheres.values())
     if not parts[0].morphological:
-        raise DataError(
-            "Each hemisphere has its own matrices, with no edges between them. Choose --hemisphere lh or rh."
-        )
+        raise DataError("The hemispheres have separate matrices, with no edges between. Choose --hemisphere lh or rh.")
     shared = set(parts[0].ids).intersection(*(part.ids for part in parts))
     if not shared:
         raise DataError("No subject has both hemispheres. Check that the files hold the same subject ids.")
@@ -210,9 +203,8 @@ def _usable_rows(grid: _Grid, is_kept: np.ndarray, ids: Sequence[str], side: str
     if not is_kept.any():
         raise DataError("Every subject occurs more than once, so none is left. Choose another rule for --repeated.")
     views, slots = np.array(grid.views), grid.values.shape[2]
-    missing = np.concatenate(
-        [np.isnan(grid.values[rows]).sum(axis=2) for rows in batches(len(ids), slots * len(views))]
-    )
+    parts = batches(len(ids), slots * len(views))
+    missing = np.concatenate([np.isnan(grid.values[rows]).sum(axis=2) for rows in parts])
     is_lacking = missing > grid.most_missing
     is_usable = is_kept & ~is_lacking.any(axis=1)
     _check_files_agree(grid, side)

@@ -1,6 +1,7 @@
 """What one cell of a table says, whatever padding or locale it was written with."""
 
 import re
+import unicodedata
 
 MISSING = frozenset({"na", "n/a", "n.a.", "nan", "-nan", "null", "-", "--", "\u2013", "\u2014", ".", "?", "#n/a"})
 # ABIDE and ADHD-200 write a missing number as -9999 and -999.
@@ -8,6 +9,8 @@ NO_VALUE = frozenset({"-9999", "-999", "inf", "-inf"})
 # What separates the values in one cell: of rows that a scan fits alike, and of scans that are averaged.
 EITHER, AVERAGED = "\x1e", "\x1f"
 _QUOTING = re.compile(r'^="(.*)"$|^\'')
+# One dot or comma alone is a decimal mark.
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' \u2019])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
 _NUMBER = re.compile(r"[-+]?(\d{1,15}([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?")
 
 
@@ -20,7 +23,9 @@ def clean(cell: object) -> str:
 
 def number_in(cell: str) -> float | None:
     """The number in a cell, with either decimal mark; None for text."""
-    text = clean(cell).replace("\u2212", "-")
+    text = unicodedata.normalize("NFKC", clean(cell)).replace("\u2212", "-")
+    if (found := _GROUPED.fullmatch(text)) and (found[1] not in ".," or found[2] or found[3]):
+        text = text.replace(found[1], "")
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
 

@@ -40,9 +40,9 @@ def is_person_name(name: str) -> bool:
     return bool(_PERSON_NAMES.fullmatch("".join(words(name))))
 
 
-def may_be_id_name(name: str) -> bool:
+def may_name_ids(name: str) -> bool:
     key = "".join(words(name))
-    return bool(_LOOSE_ID_NAMES.fullmatch(key)) and not _NOT_A_PERSON.search(key)
+    return is_person_name(name) or bool(_LOOSE_ID_NAMES.fullmatch(key) and not _NOT_A_PERSON.search(key))
 
 
 def is_visit_name(name: str) -> bool:

@@ -1,6 +1,7 @@
 """Giving each scan its row of each phenotype table: first the person's rows, and among those the visit's."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -84,9 +85,7 @@ def _best_match(scans: Scans, table: Table, options: ReadOptions) -> _Match:
     matches = [visits.narrowed(_match_on(scans.each, table.cells[column], column)) for column in columns]
     most = max(match.size for match in matches)
     rivals = [match for match in matches if 2 * match.size > most] or matches
-    best = max(
-        rivals, key=lambda match: (bool(match.by_scan), sum(len(rows) == 1 for rows in match.rows), not match.rule)
-    )
+    best = max(rivals, key=lambda each: (bool(each.by_scan), sum(len(rows) == 1 for rows in each.rows), not each.rule))
     for other in (match for match in rivals if match.column in table.id_columns):
         pairs = zip(scans.each, best.rows, other.rows, strict=True)
         if torn := [scan.id for scan, rows, others in pairs if rows and others and set(rows).isdisjoint(others)]:
@@ -124,7 +123,7 @@ def _timepoint(name: str) -> str:
 
 def _spelling(name: str) -> str:
     """BIDS allows no punctuation in an id, so NDAR_INV01 becomes sub-NDARINV01."""
-    return re.sub(r"(?<!\d)[\W_]+|[\W_]+(?!\d)", "", person_key(name))
+    return re.sub(r"(?<!\d)[\W_]+|[\W_]+(?!\d)", "", person_key(unicodedata.normalize("NFKC", name).rstrip(".")))
 
 
 def _compact(name: str) -> str:
@@ -157,14 +156,13 @@ def _by_one_rule(names: Sequence[str], cells: Sequence[str]) -> tuple[Rows, str,
         own, theirs = _rows_by(own_key, names), _rows_by(their_key, cells)
         if not (shared := own.keys() & theirs.keys()):
             continue
-        sides = [
-            {key: {ids[at] for at in rows[key]} for key in shared} for ids, rows in ((names, own), (cells, theirs))
-        ]
-        for spellings in sides if own_key is not their_key else ():
-            if len(lost := {_letters_lost(name, key) for key in shared for name in spellings[key]}) > 1:
+        sides = (names, own), (cells, theirs)
+        for ids, _ in sides if own_key is not their_key else ():
+            shorter = their_key if own_key is _spelling else own_key
+            if len(lost := {_letters_lost(name, key) for name in set(ids) if (key := shorter(name))}) > 1:
                 letters = listing(sorted(filter(None, lost)), 3)
                 return nobody, "", f" A match without the letters {letters} would be ambiguous. Spell the ids alike."
-        torn = {key for spellings in sides for key in shared if _are_several_people(spellings[key])}
+        torn = {key for ids, rows in sides for key in shared if _are_several_people({ids[at] for at in rows[key]})}
         rows = [[] if (key := own_key(name)) in torn else theirs.get(key, []) for name in names]
         return rows, rule, f" Only exact ids count for {len(torn):,} that are ambiguous otherwise." * bool(torn)
     return nobody, "", ""

@@ -14,7 +14,7 @@ from .readers.vocabulary import is_known_word, is_view_word
 # An e-mail address or a date.
 _PERSONAL = re.compile(r"\w@\w|(19|20)\d\d-?[01]\d-?[0-3]\d")
 # Desikan's and Destrieux's label codes, which look like ids.
-_LABEL_CODE = re.compile(r"1[12]1\d\d")
+_CODE = re.compile(r"1[12]1\d\d")
 
 
 def check_public_names(dataset: Dataset, chosen_views: Sequence[str]) -> None:
@@ -31,11 +31,7 @@ def check_public_names(dataset: Dataset, chosen_views: Sequence[str]) -> None:
     for subjects in dataset.hemispheres.values():
         unknown = [region for region in subjects.regions if not known_region(split_hemisphere(region)[1])]
         # Glasser's atlas has a few regions such as p24 and s32.
-        alike = [
-            region
-            for region in unknown
-            if has_own_id(region) or (looks_like_an_id(region) and not _LABEL_CODE.fullmatch(region))
-        ]
+        alike = [name for name in unknown if has_own_id(name) or (looks_like_an_id(name) and not _CODE.fullmatch(name))]
         if doubtful := list(filter(is_personal, unknown)) or (alike if 2 * len(alike) > len(subjects.regions) else []):
             raise _refusal("regions", doubtful, "If they are regions, rename them, as in parcel_1.")
         doubtful = [view for view in [*subjects.views, subjects.atlas] if is_personal(view) or has_own_id(view)]

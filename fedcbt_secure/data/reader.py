@@ -12,18 +12,18 @@ from ..text import listing, printable
 from .assembly import assemble
 from .atlases import ASEG
 from .dataset import Dataset
-from .id_columns import is_person_name, may_be_id_name
+from .id_columns import may_name_ids
 from .join import Table, joined
 from .names import view_named
 from .options import Findings, ReadOptions
 from .readers import folders, formats, freesurfer, tables
 from .readers.array_files import read_array_file
-from .readers.file_names import Name, named_by_layout
+from .readers.file_names import named_by_layout
 from .readers.matrices import Matrices
 from .readers.networks import network_records
-from .readers.scan_files import is_scan_file, read_scan_file
+from .readers.scan_files import is_scan_file
 from .readers.sheets import Sheet, is_header, read_sheets
-from .readers.table_columns import ColumnNames, why_no_regions
+from .readers.table_columns import ColumnNames
 from .readers.text_matrices import matrix_in
 from .readers.wide_tables import named_places, read_phenotypes, sessions_table
 from .records import Record, Unusable
@@ -65,7 +65,7 @@ def _searched(paths: Sequence[str | Path], options: ReadOptions) -> "_Search":
     view = view_named(options.views[0]) if len(options.views) == 1 else ""
     searches = [_Search(options), _Search(options, view, takes_scan_files=True), _Search(options, is_subcortical=True)]
     for search in searches[-1:] if options.atlas == ASEG else searches:
-        if search.of(paths).has_data:
+        if search.of(paths).count():
             return search
     raise searches[-1 if options.atlas == ASEG else 1].nothing_found(paths)
 
@@ -85,16 +85,12 @@ class _Search:
     stats_files: list[Path] = field(default_factory=list)
     phenotypes: list[Table] = field(default_factory=list)
     sessions: dict[Path, Table] = field(default_factory=dict)
-    has_id_column: bool = False
+    headers: list[list[str]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.column_names = ColumnNames(str(self.options.columns or ""), self.is_subcortical)
 
-    @property
-    def has_data(self) -> bool:
-        return self._count() > 0
-
-    def _count(self) -> int:
+    def count(self) -> int:
         return len(self.measures) + len(self.matrices) + len(self.subject_folders) + len(self.stats_files)
 
     def of(self, paths: Sequence[str | Path]) -> "_Search":
@@ -118,15 +114,9 @@ class _Search:
         options, findings = self.options, self.findings
         if self.assumed_view and not any(is_scan_file(path) for path, _ in self.measures):
             findings.notes.append(f"No name says what was measured, so it is taken as {printable(self.assumed_view)}.")
-        if options.id_column and not self.has_id_column:
+        if options.id_column and not any(named_places(header, options.id_column) for header in self.headers):
             raise DataError(f"No table has a column '{printable(options.id_column)}'. Check --id-column.")
-        measures = self.measures
-        # An atlas's own table, with each region's volume, looks like one person's without an id.
-        lone = [(path, record) for path, record in measures if tables.is_one_nameless_row(record)]
-        if len({path for path, _ in lone}) == 1 and len(lone) < self._count():
-            findings.pass_over(lone[0][0], "one row of values, without an id")
-            measures = [each for each in measures if each not in lone]
-        records = tables.named_after_files(measures, options, findings)
+        records = tables.named_after_files(self.measures, options, findings)
         if self.subject_folders or self.stats_files:
             records += freesurfer.read_freesurfer(self.subject_folders, self.stats_files, options, findings)
         elif options.overlays:
@@ -141,9 +131,8 @@ class _Search:
     def _add_aseg(self) -> None:
         """Beside a subject's cortical stats, aseg.stats is read with them. Otherwise they make a table."""
         stats = self.subject_folders, self.stats_files
-        if (self.is_subcortical or not freesurfer.has_cortex(*stats)) and (
-            sheet := freesurfer.aseg_sheet(*stats, self.options)
-        ):
+        is_alone = self.is_subcortical or not freesurfer.has_cortex(*stats)
+        if is_alone and (sheet := freesurfer.aseg_sheet(*stats, self.options)):
             self.subject_folders, self.stats_files = [], []
             self._add_sheet(sheet, Path(sheet.name), "")
 
@@ -152,14 +141,14 @@ class _Search:
         layout, findings = self.options.layout, self.findings
         subjects = [] if layout else freesurfer.subject_folders(folder)
         self.subject_folders += subjects
-        before, has_stats = self._count(), freesurfer.has_cortex(subjects, [])
+        before, has_stats = self.count(), freesurfer.has_cortex(subjects, [])
         given = {Path(path).resolve() for path in (*self.options.phenotype_paths, self.options.columns) if path}
         for depth, level in folders.files_by_depth(folder, subjects, findings).items():
             level = [path for path in level if not (given and path.resolve() in given)]
             for path in (path for path in level if path.match(_SESSIONS)):
                 self._add_phenotype_file(path)
             level = [path for path in level if path not in self.sessions]
-            if not layout and (self._count() > before or (has_stats and depth)):
+            if not layout and (self.count() > before or (has_stats and depth)):
                 for path in level:
                     findings.pass_over(path, "deeper in the folder than the data; give its folder too to have it read")
                 continue
@@ -181,10 +170,8 @@ class _Search:
             if is_scan_file(path):
                 if not self.takes_scan_files:
                     raise Unusable("beside other data; give it alone to have it read")
-                name = (self.options.layout and named_by_layout(path, self.options.layout)) or Name()
-                self.measures += [
-                    (path, tables.as_named(r, name)) for r in read_scan_file(path, name, self.assumed_view)
-                ]
+                records = tables.read_scan_file(path, self.assumed_view, self.options, self.findings)
+                self.measures += [(path, record) for record in records]
             elif way := formats.way_out(path):
                 raise Unusable(way)
             elif is_array:
@@ -200,63 +187,39 @@ class _Search:
             self.findings.pass_over(path, str(reason))
 
     def _add_sheet(self, sheet: Sheet, path: Path, why_not_data: str) -> None:
-        options = self.options
+        options, findings, header = self.options, Findings() if why_not_data else self.findings, sheet.header
+        self.headers.append(header)
         try:
             tables.check_not_an_edge_list(sheet)
             matrix = matrix_in(sheet, path, options)
-            findings = Findings() if why_not_data else self.findings
-            records = (
-                []
-                if matrix
-                else tables.read_measures(sheet, path, self.column_names, self.assumed_view, options, findings)
-            )
+            names = self.column_names
+            records = [] if matrix else tables.read_measures(sheet, path, names, self.assumed_view, options, findings)
             if (matrix or records) and why_not_data:
                 raise Unusable(why_not_data)
-            if matrix:
-                self.matrices.append(matrix)
-            elif records:
+            if matrix or records:
+                self.matrices += [matrix] if matrix else []
                 self.measures += [(path, record) for record in records]
-                self._look_for_id_column(sheet)
-            elif self._has_ids(sheet):
-                self._add_phenotypes(sheet)
+            elif is_header(header) or may_name_ids(header[0]) or named_places(header, options.id_column):
+                self.phenotypes.append(read_phenotypes(sheet, options))
             else:
-                raise Unusable(
-                    "no regions, no square matrix and no column of ids. For time series pass --axes time,region"
-                )
+                raise Unusable("no regions, no square matrix and no ids. For time series pass --axes time,region")
         except Unusable as reason:
             self.findings.pass_over(sheet.name, str(reason))
 
-    def _has_ids(self, sheet: Sheet) -> bool:
-        is_named = bool(self.options.id_column and named_places(sheet.header, self.options.id_column))
-        return is_named or is_header(sheet.header) or is_person_name(sheet.header[0]) or may_be_id_name(sheet.header[0])
-
     def _add_phenotype_file(self, path: Path) -> None:
         sheets = read_sheets(path)
+        self.headers += [sheet.header for sheet in sheets]
         if path.match(_SESSIONS):
             self.sessions.update((path, read_phenotypes(sheet, self.options)) for sheet in sheets)
-            return
-        if not sheets:
+        elif sheets:
+            self.phenotypes += [read_phenotypes(sheet, self.options) for sheet in sheets]
+        else:
             raise DataError(f"{path} holds no table. It needs a header, and a row for each subject.")
-        for sheet in sheets:
-            self._add_phenotypes(sheet)
-
-    def _add_phenotypes(self, sheet: Sheet) -> None:
-        self.phenotypes.append(read_phenotypes(sheet, self.options))
-        self._look_for_id_column(sheet)
-
-    def _look_for_id_column(self, sheet: Sheet) -> None:
-        self.has_id_column |= bool(self.options.id_column and named_places(sheet.header, self.options.id_column))
 
     def nothing_found(self, paths: Sequence[object]) -> DataError:
         unread = sorted(self.findings.unread.items(), key=lambda item: item[0].startswith(("not a", "empty")))
-        causes = [f"{listing(sources, 2)}: {reason}." for reason, sources in unread[:3]]
-        for table in self.phenotypes[:2]:
-            cause = (
-                "none of its columns fits --columns with a view"
-                if self.options.columns
-                else why_no_regions(list(table.cells))
-            )
-            causes.insert(0, f"{table.name}: {cause}.")
+        causes = [f"{table.name}: {self.column_names.why_none(list(table.cells))}." for table in self.phenotypes[:2]]
+        causes += [f"{listing(sources, 2)}: {reason}." for reason, sources in unread[:3]]
         return DataError(
-            f"No regional measures or square matrices were found in {listing(paths)}. {' '.join(causes)}".strip()
+            " ".join([f"No regional measures or square matrices were found in {listing(paths)}.", *causes])
         )

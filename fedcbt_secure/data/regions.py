@@ -41,11 +41,8 @@ def choose(records: Sequence[Record], options: ReadOptions, findings: Findings) 
     records = [record for record in records if not wanted.isdisjoint(map(name_key, record.views))]
     if records[0].is_network:
         records = _of_one_size(records, findings)
-    sides = {
-        side: _side([record for record in records if record.hemisphere == side], options, findings)
-        for side in sorted({record.hemisphere for record in records})
-    }
-    return Choice(records, atlas, views, sides)
+    by_side = {side: [r for r in records if r.hemisphere == side] for side in sorted({r.hemisphere for r in records})}
+    return Choice(records, atlas, views, {side: _side(own, options, findings) for side, own in by_side.items()})
 
 
 def chosen_atlas(found: Iterable[str], wanted: str | None) -> str | None:
@@ -149,15 +146,17 @@ def _differing(record: Record, how: str) -> DataError:
 
 def _side(records: Sequence[Record], options: ReadOptions, findings: Findings) -> Side:
     examples = {record.regions: record for record in records}
-    names = {labels: _names(record, options, findings) for labels, record in examples.items()}
+    skipped, names = set(map(name_key, options.skip_regions)), {}
+    for labels, record in examples.items():
+        own = _network_names(record, options.hemisphere, findings) if record.is_network else labels
+        is_skipped = [bool(skipped and skipped & _spellings(label, record.hemisphere)) for label in labels]
+        names[labels] = ["" if skip else name for name, skip in zip(own, is_skipped, strict=True)]
     spellings: dict[str, str] = {}
     for name in (name for each in names.values() for name in each if name):
         spellings.setdefault(name_key(name), name)
     regions = canonical_order(list(spellings.values()))
     place_of = {name_key(region): place for place, region in enumerate(regions)}
-    places = {
-        labels: np.array([place_of[name_key(name)] if name else -1 for name in each]) for labels, each in names.items()
-    }
+    places = {labels: np.array([place_of.get(name_key(name), -1) for name in each]) for labels, each in names.items()}
     if records[0].is_network:
         held = {labels: set(own.tolist()) - {-1} for labels, own in places.items()}
         complete = {view for record in records if len(held[record.regions]) == len(regions) for view in record.views}
@@ -168,16 +167,6 @@ def _side(records: Sequence[Record], options: ReadOptions, findings: Findings) -
                 lacking = (region for place, region in enumerate(regions) if place not in held[record.regions])
                 raise _differing(record, f"lacks {listing(lacking, 4)}")
     return Side(regions, places)
-
-
-def _names(record: Record, options: ReadOptions, findings: Findings) -> list[str]:
-    """The name that each of a record's regions goes by; empty for those that are not wanted."""
-    names = _network_names(record, options.hemisphere, findings) if record.is_network else record.regions
-    skipped = set(map(name_key, options.skip_regions))
-    return [
-        "" if skipped and skipped & _spellings(label, record.hemisphere) else name
-        for label, name in zip(record.regions, names, strict=True)
-    ]
 
 
 def _network_names(record: Record, wanted: str | None, findings: Findings) -> list[str]:

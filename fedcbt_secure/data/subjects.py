@@ -120,7 +120,8 @@ class Subjects:
         """
         array = _numeric(measures, 3, "[subjects, regions, views]")
         check_limits(*array.shape)
-        labels = _all_labels(array.shape, ids, regions, views)
+        count, size, depth = array.shape
+        labels = _labels(regions, size, "region"), _labels(views, depth, "view"), _labels(ids, count, "row")
         values = np.ascontiguousarray(array.transpose(0, 2, 1), np.float64)
         _check_values(values, labels[2])
         return cls(values, True, *labels, atlas)._with_columns(covariates, outcomes)
@@ -154,7 +155,7 @@ class Subjects:
                 "the second and third axes differ. Transpose the array."
             )
         check_limits(count, size, depth, held_as_edges=True)
-        labels = _all_labels((count, size, depth), ids, regions, views)
+        labels = _labels(regions, size, "region"), _labels(views, depth, "view"), _labels(ids, count, "row")
         later, earlier = edge_ends(size)
         edges = np.empty((count, depth, len(later)), np.float32)
         for rows in batches(count, size * size * depth):
@@ -293,19 +294,6 @@ def _numeric(values: ArrayLike, axes: int, layout: str) -> np.ndarray:
     if array.ndim != axes or array.dtype.kind not in "fiub":
         raise DataError(f"Expected real numbers of shape {layout}, but got {array.dtype} {array.shape}.")
     return array
-
-
-def _all_labels(
-    shape: tuple[int, ...],
-    ids: Sequence[object] | None,
-    regions: Sequence[object] | None,
-    views: Sequence[object] | None,
-) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
-    return (
-        _labels(regions, shape[1], "region"),
-        _labels(views, shape[2], "view"),
-        _labels(ids, shape[0], "row"),
-    )
 
 
 def _labels(given: Sequence[object] | None, count: int, what: str) -> tuple[str, ...]:

@@ -42,7 +42,7 @@ def test_atlases_are_chosen_and_never_mixed(tmp_path):
     write_stats(tmp_path / "free" / "one", "aparc.DKTatlas", "dkt", thickness=3)
     assert read(tmp_path / "free").subjects.values[0, 0, 0] == 2.5
     assert read(tmp_path / "free", atlas="dkt").subjects.values[0, 0, 0] == 3
-    with pytest.raises(DataError, match="no stats for the atlas"):
+    with pytest.raises(DataError, match="nothing in the atlas"):
         read(tmp_path / "free", atlas="destrieux")
 
 

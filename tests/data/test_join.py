@@ -60,6 +60,8 @@ def test_ids_match_by_one_rule_that_loses_nothing(scans, table, expected):
     ("scans", "table"),
     [
         ("pat1 pat2 con3", "id,age 1,1 2,2 3,3"),
+        ("con3 con4 sub-9", "id,age sub-3,3 sub-4,4"),
+        ("con3 con4", "id,age sub-3,3 sub-4,4 con1,1"),
         ("PX1001 HC1003", "id,age 1001,1 1003,3"),
         ("1 3", "id,age pat1,1 con3,3"),
         ("P101a P102b", "id,age P101,1 P102,2"),

@@ -13,7 +13,7 @@ _ID_GOES_ON = re.compile(r"sub-[^\W\d_]+_[^\W_]*\d\d[^\W_]*(?![^_./])")
 _SESSION = re.compile(r"(?<![^/_])ses-[^\W_]+")
 _ENTITY = re.compile(rf"(?:_|(?<![^/]))(?:{MARK})(?![^_/])", re.IGNORECASE)
 # What XCP-D, QSIRecon, micapipe and their kin write beside their connectomes.
-_SIDE_PRODUCT = re.compile(
+SIDE_PRODUCT = re.compile(
     r"(?<![a-z])(motion|outliers|design|qc|confounds|events|scans|sessions|dseg|coverage|alff|reho|morph|xfm|affine"
     r"|assignments|profiles|mu|scalarstats|bundlestats|centroids)$|_from-|_hemi-.*_(surf|den)-|_label-|confounds_"
     r"|_stat-(coverage|alff|reho)_",
@@ -23,14 +23,6 @@ _SIDE_PRODUCT = re.compile(
 
 def atlas_in(stem: str) -> str:
     return found[1] if (found := re.search(r"(?:^|_)(?:seg|atlas|parc)-([^_]+)", stem)) else ""
-
-
-def is_side_product(stem: str) -> bool:
-    return bool(_SIDE_PRODUCT.search(stem))
-
-
-def is_time_series(stem: str) -> bool:
-    return bool(re.search("time_?series", stem, re.IGNORECASE))
 
 
 def matrix_named(stem: str) -> str:

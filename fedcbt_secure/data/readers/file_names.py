@@ -36,8 +36,10 @@ class Name(NamedTuple):
         return f"{self.site}_{self.subject}" if self.site else self.subject
 
 
-def named_by_layout(path: Path, layout: str) -> Name | None:
+def named_by_layout(path: Path, layout: str | None) -> Name | None:
     """None if the path does not fit. A layout may leave the suffix out."""
+    if not layout:
+        return None
     has_suffix = suffix_of(Path(layout)) == suffix_of(path) or layout.endswith("*")
     text = path.absolute().as_posix() if has_suffix else without_suffix(path)
     fields = fields_in(text, layout, Name._fields, "--layout")

@@ -1,6 +1,7 @@
 """Which files of a folder to read. Every other one is named in the findings."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -42,21 +43,15 @@ def _walk(folder: Path, closed: set[Path], findings: Findings) -> Iterator[tuple
         parts = here.relative_to(folder).parts
         if not parts and closed & {here.absolute(), here.resolve()}:
             return
-        if len(parts) > _DEEPEST or (here.is_symlink() and _loops(here)):
+        is_a_loop = here.is_symlink() and here.resolve() in map(Path.resolve, here.absolute().parents)
+        is_output = parts and any(marks <= set(names) for marks in _OUTPUT_MARKS)
+        if len(parts) > _DEEPEST or is_a_loop or is_output:
             children.clear()
-            findings.pass_over(here, "too deep, or a link to a folder above it")
-            continue
-        if parts and any(marks <= set(names) for marks in _OUTPUT_MARKS):
-            children.clear()
-            findings.pass_over(here, "the output of an earlier run")
+            findings.pass_over(here, "the output of an earlier run" if is_output else "too deep, or a link that loops")
             continue
         visible = (name for name in children if not name.startswith((".", "__MACOSX")))
         children[:] = [name for name in visible if not (closed and (here / name).absolute() in closed)]
         yield from ((here / name, (*parts, name)) for name in names if not name.startswith((".", "~$")))
-
-
-def _loops(link: Path) -> bool:
-    return link.resolve() in [parent.resolve() for parent in link.absolute().parents]
 
 
 def worth_opening(paths: Sequence[Path], options: ReadOptions, findings: Findings) -> list[Path]:
@@ -86,9 +81,10 @@ def worth_opening(paths: Sequence[Path], options: ReadOptions, findings: Finding
 
 def _other_products(stems: Mapping[Path, str], *, wants_time_series: bool) -> dict[Path, str]:
     """The BIDS files that are not the data, and why."""
-    products = [path for path, stem in stems.items() if not bids.is_side_product(stem)]
+    products = [path for path, stem in stems.items() if not bids.SIDE_PRODUCT.search(stem)]
     # Each of these narrows the choice only if it leaves something.
-    products = [path for path in products if bids.is_time_series(stems[path]) == wants_time_series] or products
+    series = {path for path in products if re.search("time_?series", stems[path], re.IGNORECASE)}
+    products = [path for path in products if (path in series) == wants_time_series] or products
     products = [path for path in products if bids.atlas_in(stems[path])] or products
     reasons = dict.fromkeys(sorted(stems.keys() - set(products)), "not a connectome, by its name")
     in_tables = {bids.matrix_named(stems[path]) for path in products if path.suffix == ".tsv"} - {""}

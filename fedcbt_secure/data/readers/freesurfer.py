@@ -10,12 +10,13 @@ import numpy as np
 
 from ...errors import DataError
 from ...files import read_text
-from ...text import listing, suggestion
+from ...text import listing
 from ..atlases import atlas_named, atlas_of, known_region
 from ..ids import split_visit
 from ..names import MEASURES, is_region, name_key
 from ..options import Findings, ReadOptions
 from ..records import Record
+from ..regions import chosen_atlas
 from .file_names import Name, named_by_layout
 from .sheets import Sheet
 
@@ -38,12 +39,8 @@ def subject_folders(folder: Path) -> list[Path]:
         return [folder.absolute() if folder.name not in ("", "..") else folder.resolve()]
     found = [child for child in sorted(folder.iterdir()) if any((child / name).is_dir() for name in _SUBJECT_FOLDERS)]
     # Other tools have folders named surf and stats too.
-    is_freesurfer = any(_has_stats(child) or any(child.glob("scripts/recon-all*")) for child in found)
-    return (
-        [child.absolute() for child in found]
-        if is_freesurfer or any((child / "mri" / "orig").is_dir() for child in found)
-        else []
-    )
+    is_freesurfer = any(_has_stats(each) or any(each.glob("scripts/recon-all*")) for each in found)
+    return [child.absolute() for child in found] if is_freesurfer else []
 
 
 def _has_stats(folder: Path) -> bool:
@@ -59,7 +56,7 @@ def aseg_sheet(folders: Sequence[Path], loose: Sequence[Path], options: ReadOpti
     paths = [folder / "stats" / "aseg.stats" for folder in _scans(folders, Findings())]
     rows = {}
     for path in filter(Path.is_file, [*paths, *(path for path in loose if path.name.endswith("aseg.stats"))]):
-        name = (options.layout and named_by_layout(path, options.layout)) or Name()
+        name = named_by_layout(path, options.layout) or Name()
         subject = name._replace(subject=name.subject or _subject(path, read_text(path, DataError))).id
         rows[path] = {"subject": subject} | ({"visit": name.visit} if name.visit else {}) | _aseg(path)
     header = list(dict.fromkeys(name for row in rows.values() for name in row))
@@ -131,7 +128,7 @@ def read_freesurfer(
 def _placed(record: Record, path: Path, base_of: Mapping[str, str], layout: str | None) -> Record:
     """With the person and the visit that --layout, BIDS folders or a longitudinal base give."""
     (subject,) = record.ids
-    if layout and (name := named_by_layout(path, layout)):
+    if name := named_by_layout(path, layout):
         return replace(record, ids=[name._replace(subject=name.subject or subject).id], visits=[name.visit])
     above = "/".join(path.absolute().parts[-5:-3])
     if (session := _BIDS_SESSION.fullmatch(above)) and session[1] not in subject:
@@ -142,29 +139,17 @@ def _placed(record: Record, path: Path, base_of: Mapping[str, str], layout: str 
 
 
 def _choose_atlas(found: list[str], options: ReadOptions, findings: Findings) -> str:
-    if not found:
-        raise DataError("No cortical stats file (such as stats/lh.aparc.stats) was found. Let recon-all finish first.")
-    if options.atlas:
-        if atlas_named(options.atlas) not in found:
-            raise DataError(f"There are no stats for the atlas '{options.atlas}'. {suggestion(options.atlas, found)}")
-        return atlas_named(options.atlas)
-    if len(found) > 1:
-        if "desikan" not in found:
-            raise DataError(f"There are stats for several atlases ({listing(found)}). Choose one with --atlas.")
+    if len(found) > 1 and "desikan" in found and not options.atlas:
         findings.notes.append(f"There are stats for {listing(found)}. Using desikan; choose another with --atlas.")
         return "desikan"
-    return found[0]
+    if atlas := chosen_atlas(found, options.atlas):
+        return atlas
+    raise DataError("No cortical stats file (such as stats/lh.aparc.stats) was found. Let recon-all finish first.")
 
 
 def _read_stats(path: Path, findings: Findings) -> Record:
     text = read_text(path, DataError)
-    header = dict(
-        re.findall(
-            r"^# *(hemi|AnnotationFile|ColHeaders|mrisurf.c-cvs_version) +(.*\S)",
-            text,
-            re.MULTILINE,
-        )
-    )
+    header = dict(re.findall(r"^# *(hemi|AnnotationFile|ColHeaders|mrisurf.c-cvs_version) +(.*\S)", text, re.MULTILINE))
     rows = [cells for line in text.split("\n") if (cells := line.split()) and not line.startswith("#")]
     measures = header.get("ColHeaders", "").split()[1:]
     try:
@@ -215,10 +200,7 @@ def _read_overlay(folder: Path | None, stats: Record, annotation: str, overlay: 
     if folder is None:
         raise DataError("overlays need the subject's whole folder")
     side = stats.hemisphere
-    annotation_path, path = (
-        folder / "label" / f"{side}.{annotation}.annot",
-        folder / "surf" / f"{side}.{overlay}",
-    )
+    annotation_path, path = folder / "label" / f"{side}.{annotation}.annot", folder / "surf" / f"{side}.{overlay}"
     try:
         labels, _, names = nibabel.freesurfer.read_annot(annotation_path)
         is_image = path.suffix in (".mgh", ".mgz")
@@ -231,10 +213,5 @@ def _read_overlay(folder: Path | None, stats: Record, annotation: str, overlay: 
     regions = {place: name for place, name in regions.items() if is_region(name)}
     view = re.sub(r"\.mg[hz]$", "", overlay)
     view = f"vertex_{view}" if name_key(view) in MEASURES else view
-    return replace(
-        stats,
-        source=str(path),
-        regions=tuple(known_region(name) or name for name in regions.values()),
-        views=(view,),
-        values=(sums[list(regions)] / counts[list(regions)])[None, :, None],
-    )
+    means = (sums[list(regions)] / counts[list(regions)])[None, :, None]
+    return replace(stats, source=str(path), regions=_regions(tuple(regions.values()))[0], views=(view,), values=means)

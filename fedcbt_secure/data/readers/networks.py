@@ -18,7 +18,7 @@ from ..options import Findings, ReadOptions
 from ..records import Record
 from ..regions import is_atlas
 from ..subjects import MAX_VIEWS, numbered
-from .file_names import Name, below_common_folder, named_by_layout, two_readings, without_marks
+from .file_names import Name, below_common_folder, joined, named_by_layout, two_readings, without_marks
 from .formats import suffix_of, without_suffix
 from .matrices import Matrices
 from .naming import names_of
@@ -26,7 +26,7 @@ from .vocabulary import differing_words, is_known_word, is_view_word, name_group
 
 _ONE_SUBJECT = re.compile(r"(^|/)(sub-[a-z]*|(sub|subj|subject|participant)[-_]?)\d", re.IGNORECASE)
 _SUMMARY = re.compile(
-    r"(group|grand)?(mean|average|avg|median|std|sd|template|consensus|mask|distances?)|group|all|[pt](val|stat)\w*"
+    r"(?i)\D*(group|mean|average|median|template|consensus|mask|distance|(?<![a-z])(all|avg|std?|sd|[pt]val))\D*(n\d+)?"
 )
 
 
@@ -49,13 +49,8 @@ def _with_subjects_from_variables(found: Sequence[Matrices], options: ReadOption
     outermost = {variable.partition(".")[0] for variable in variables}
     are_views = len(outermost) == 1 or (name_views(outermost) and not all(name[-1:].isdigit() for name in outermost))
     holds_everyone = len({each.path for each in found}) == 1 and not (is_a_persons or are_views or options.views)
-    return [
-        _as_a_file(each)
-        if each.rows == "one"
-        and (holds_everyone or looks_like_an_id(each.variable) or without_marks(each.variable)[1].visit)
-        else each
-        for each in found
-    ]
+    names = {name for name in variables if holds_everyone or looks_like_an_id(name) or without_marks(name)[1].visit}
+    return [_as_a_file(each) if each.rows == "one" and each.variable in names else each for each in found]
 
 
 def _as_a_file(each: Matrices) -> Matrices:
@@ -92,20 +87,13 @@ def _stacks_are_people(stacks: Sequence[Matrices], options: ReadOptions) -> bool
 
 def _without_summaries(single: list[Matrices], options: ReadOptions, findings: Findings) -> list[Matrices]:
     """A group's mean beside the subjects' files is no subject."""
-    if options.layout or not single:
+    texts = below_common_folder([each.path for each in single])[1] if single and not options.layout else []
+    if not most(has_digit, texts):
         return single
-    texts = below_common_folder([each.path for each in single])[1]
-    are_ids_numbered = most(has_digit, texts)
-    kept = []
-    for each, text in zip(single, texts, strict=True):
-        unknown = [word for word in words(text) if not (is_known_word(word) or _SUMMARY.fullmatch(word))]
-        unknown = [word for word in unknown if not re.fullmatch(r"n\d+", word)]  # as in mean_n30
-        is_summary = any(map(_SUMMARY.fullmatch, words(text))) and not any(map(has_digit, unknown))
-        if are_ids_numbered and (is_summary or not (unknown or has_digit(text))):
-            findings.pass_over(each.path, "named like a summary or a view, not like a subject")
-        else:
-            kept.append(each)
-    return kept or single
+    summaries = {each for each, text in zip(single, texts, strict=True) if _SUMMARY.fullmatch(text)}
+    for each in sorted(summaries, key=single.index):
+        findings.pass_over(each.path, "named like a summary, not like a subject")
+    return [each for each in single if each not in summaries]
 
 
 def _without_label_codes(single: list[Matrices]) -> list[Matrices]:
@@ -131,9 +119,8 @@ def _single_records(single: Sequence[Matrices], options: ReadOptions) -> list[Re
     for each in single:
         name = name_of[each.path]
         has_own_views = bool(each.variable) or each.values.shape[3] > 1
-        records.append(
-            _record(each, name._replace(view=name.view * (files_differ or not has_own_views)), [name.id], options)
-        )
+        name = name if files_differ or not has_own_views else name._replace(view="")
+        records.append(_record(each, name, [name.id], options))
     return records
 
 
@@ -184,12 +171,8 @@ def _stack_names(stacks: Sequence[Matrices], options: ReadOptions) -> list[Name]
         # As in controls.fc, a variable's name may hold both a group and a view.
         view = [word for word in words(each.variable) if is_view_word(word)] if groups else [each.variable]
         group = [word for word in words(each.variable) if groups and word not in view]
-        names[place] = name._replace(site=_view(name.site, *group), view=_view(name.view, *view))
+        names[place] = name._replace(site=joined(name.site, *group), view=joined(name.view, *view))
     return names
-
-
-def _view(*parts: str) -> str:
-    return "_".join(filter(None, parts))
 
 
 def _record(each: Matrices, name: Name, ids: Sequence[str], options: ReadOptions) -> Record:
@@ -209,7 +192,7 @@ def _record(each: Matrices, name: Name, ids: Sequence[str], options: ReadOptions
         ids=ids,
         visits=[name.visit] * count if name.visit else [],
         regions=regions,
-        views=tuple(_view(name.view, each.variable, view) or "view 1" for view in own_views),
+        views=tuple(joined(name.view, each.variable, view) or "view 1" for view in own_views),
         values=each.values,
         hemisphere=each.hemisphere or name.hemisphere,
         atlas=each.atlas if each.atlas == "custom" else atlas,

@@ -6,19 +6,17 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-import numpy as np
-
-from ..atlases import atlas_named, atlas_of
-from ..columns import Hint, file_hint, parse_column
+from ..atlases import atlas_named
+from ..columns import Hint, parse_column
 from ..names import MEASURES, name_key, view_named
-from ..records import Record, Unusable
-from .file_names import Name
+from ..records import Unusable
 from .formats import damage_reported
-from .sheets import read_sheets
+from .sheets import Sheet, read_sheets
+from .tall_tables import Wide
 
 _CAT12 = re.compile(r"catROIs_(?P<subject>.+?)(_T1w)?\.xml")
 _DTI = re.compile(r"(?P<subject>.+?)(_(?P<view>FA|MD|AD|RD|L1))?_ROIout(_avg)?\.csv")
-_CIVET = re.compile(r".*_lobe_.*\.dat")
+_CIVET = re.compile(r"(/(?P<subject>[^/]+)/surfaces/)?[^/]*_lobe_[^/]*\.dat$")
 
 
 class _List(NamedTuple):
@@ -33,45 +31,29 @@ def is_scan_file(path: Path) -> bool:
     return path.name.endswith(".pscalar.nii") or any(form.fullmatch(path.name) for form in (_CAT12, _DTI, _CIVET))
 
 
-def read_scan_file(path: Path, name: Name, assumed_view: str) -> Iterator[Record]:
-    """`name` is what --layout says. Labels of neither side, beside those of one, are phenotypes."""
-    guessed, subject = file_hint(path.name), ""
+def sheets_of_scan(path: Path, hint: Hint) -> Iterator[Wide]:
+    """A table of one row for each atlas. Labels of neither side, beside those of one, are phenotypes."""
+    found = _CAT12.fullmatch(path.name) or _DTI.fullmatch(path.name) or _CIVET.search(path.absolute().as_posix())
+    subject = found and found["subject"]
     with damage_reported(path, "Write it again with the tool that made it."):
-        if found := _CAT12.fullmatch(path.name):
-            subject, lists = found["subject"], list(_cat12(path))
-        elif found := _DTI.fullmatch(path.name):
-            subject, lists = found["subject"], [_two_columns(path, (found["view"] or "").lower())]
-        elif _CIVET.fullmatch(path.name):
-            subject, lists = path.absolute().parts[-3] * (path.parent.name == "surfaces"), [_two_columns(path, "")]
+        if path.suffix == ".xml":
+            lists = list(_cat12(path))
+        elif found:
+            lists = [_two_columns(path, (found.groupdict().get("view") or "").lower())]
         else:
-            lists = [_pscalar(path, bool(name.view or guessed.measure or assumed_view))]
-        tables = [
-            (each, measure, np.array(cells, np.float64)) for each in lists for measure, cells in each.values.items()
-        ]
-        if any(len(values) != len(each.labels) for each, _, values in tables):
+            lists = [_pscalar(path, bool(hint.measure))]
+        if any(len(values) != len(each.labels) for each in lists for values in each.values.values()):
             raise ValueError
-    for (labels, _, atlas), measure, values in tables:
-        if not (view := view_named(measure or name.view or guessed.measure or assumed_view)):
+    for labels, values, atlas in lists:
+        keys = [(label, view_named(measure or hint.measure)) for measure in values for label in labels]
+        if not all(view for _, view in keys):
             raise Unusable("regions that do not say what was measured. Say it with --views, as in --views fa")
-        hint = Hint(name.hemisphere or guessed.hemisphere, "", view)
-        columns = {at: column for at, label in enumerate(labels) if (column := parse_column(label, hint, "any"))}
-        sides = {column.hemisphere for column in columns.values()}
-        for side in sorted(sides - {""}) or sides:
-            regions = {at: column.region for at, column in columns.items() if column.hemisphere == side}
-            others = [
-                at for at in range(len(labels)) if at not in columns or columns[at].hemisphere not in (side, "lh", "rh")
-            ]
-            yield Record(
-                source=str(path),
-                ids=[name.subject or subject or "row 1"],
-                has_ids=bool(name.subject or subject),
-                regions=tuple(regions.values()),
-                views=(view,),
-                values=values[list(regions)][None, :, None],
-                hemisphere=side,
-                atlas=atlas_named(name.atlas or atlas) or atlas_of(regions.values()),
-                cells={f"{labels[at]}_{view}": str(values[at]) for at in others},
-            )
+        parsed = [parse_column(label, hint._replace(measure=view), "any") for label, view in keys]
+        is_sided = any(column and column.hemisphere for column in parsed)
+        columns = {at: column for at, column in enumerate(parsed) if column and (column.hemisphere or not is_sided)}
+        header = [f"{label}_{view}" for label, view in keys] + ["subject"] * bool(subject)
+        row = [str(value) for each in values.values() for value in each] + ([subject] if subject else [])
+        yield Wide(Sheet(str(path), "\t", header, ["\t".join(row)]), columns, atlas_named(atlas) or hint.atlas)
 
 
 def _cat12(path: Path) -> Iterator[_List]:

@@ -6,7 +6,7 @@ import io
 import re
 import unicodedata
 import zipfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -52,11 +52,7 @@ class Sheet:
         """The cells by column number: floats where `numeric` columns parse as such, and text elsewhere."""
         width, lines = len(self.header), self.lines
         if self.separator == " ":
-            counts = (
-                [len(row) for row in self.rows()]
-                if '"' in self.lines[0]
-                else [len(line.split()) for line in self.lines]
-            )
+            counts = list(map(len, self.rows() if '"' in lines[0] else map(str.split, lines)))
             if short := [number for number, count in enumerate(counts, 1) if width / 2 < count < width]:
                 raise DataError(
                     f"Row {short[0]} of {self.name} has fewer values than the header, and spaces cannot show "
@@ -106,9 +102,8 @@ def is_summary(label: str) -> bool:
 def is_numeric(cells: Sequence[str]) -> bool:
     """By a large majority, so that one bad cell is reported as such. Empty cells count as numbers."""
     sample = cells[:40]
-    return 4 * sum(not (_NUMBER.fullmatch(cell) or _NUMBER.fullmatch(clean(cell))) for cell in sample) < max(
-        1, len(sample)
-    )
+    texts = sum(not (_NUMBER.fullmatch(cell) or _NUMBER.fullmatch(clean(cell))) for cell in sample)
+    return 4 * texts < max(1, len(sample))
 
 
 def read_sheets(path: Path) -> list[Sheet]:
@@ -141,7 +136,7 @@ def _text(path: Path) -> str:
 
 def _decoded(raw: bytes, path: Path) -> str:
     """Valid UTF-8 is never left to a guess, because the ids in it must not change."""
-    is_wide = b"\0" in raw[:64]
+    is_wide = raw[:64].count(0) > 2
     with suppress(UnicodeDecodeError):
         if not is_wide:
             return raw.decode()
@@ -157,16 +152,13 @@ def _worksheets(path: Path) -> dict[str, str]:
     """Each worksheet as tab-separated text."""
     from python_calamine import CalamineError, CalamineWorkbook
 
-    stray = DataError(
-        f"{path} has a cell far away from its table, which makes the worksheet too large. Press Ctrl+End in it, and "
-        "delete that cell's row and column."
-    )
     texts = {}
     with formats.damage_reported(path, "Save it again as .xlsx."), CalamineWorkbook.from_path(path) as book:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 if archive.testzip():  # calamine does not compare the checksums
                     raise zipfile.BadZipFile
+        stray = DataError(f"{path} has a cell far away from its table. Press Ctrl+End, and delete that row and column.")
         for title in book.sheet_names:
             try:
                 sheet = book.get_sheet_by_name(title, load_merged_cells=False)
@@ -174,11 +166,14 @@ def _worksheets(path: Path) -> dict[str, str]:
                 raise stray if "limit" in str(fault) else fault from None
             if sheet.height * sheet.width > max(_FEW_CELLS, 20 * path.stat().st_size):
                 raise stray
-            text = io.StringIO()
-            rows = (map(_cell_text, row) for row in sheet.to_python())
-            csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
-            texts[title] = unicodedata.normalize("NFC", text.getvalue())
+            texts[title] = unicodedata.normalize("NFC", tabbed(map(_cell_text, row) for row in sheet.to_python()))
     return texts
+
+
+def tabbed(rows: Iterable[Iterable[str]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
+    return text.getvalue()
 
 
 def _cell_text(cell: object) -> str:
@@ -233,9 +228,6 @@ def _header_row(lines: Sequence[str], rows: Sequence[list[str]]) -> int:
         names = rows[top - 1] if top and lines[top - 1].startswith("# ") else []
         if len(set(names)) == len(rows[top]) > 2 and not (is_numeric(names) or ":" in lines[top - 1]):
             return top - 1  # numpy's savetxt writes its header as a comment
-        # A lower triangle starts with short rows.
-        while top and filled[top - 1] == filled[top] - 1 and is_numeric(rows[top - 1]):
-            top -= 1
         return next((number for number in wide if not is_numeric(rows[number]) and is_header(rows[number])), top)
     # A row with numbers in it is a region's or a subject's, whatever its label.
     headers = (number for number in wide if number == top or not is_numeric(rows[number][1:]))

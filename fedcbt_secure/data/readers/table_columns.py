@@ -53,6 +53,18 @@ class ColumnNames:
             columns = _with_likely(columns, _parsed(names, hint, accepts, source))
         return columns if len(_regions(columns)) > 1 else {}
 
+    def why_none(self, names: Sequence[str]) -> str:
+        """What may be done about a table in which no regions were found."""
+        if self.given:
+            return "none of its columns fits --columns with a view"
+        if sum(bool(parse_column(name, Hint(measure="unknown"))) for name in names[:200]) > 1:
+            return "regions whose names do not say what was measured. Say it with --views, as in --views thickness"
+        return (
+            "it looks like a phenotype table, to be given together with the data. Regional measures need names like "
+            "lh_cuneus_thickness, or --columns with a pattern such as 'ct_{hemisphere}_{region}'. For the codes of "
+            f"ADNI, UK Biobank or ABCD, --columns takes {_MAPPING}"
+        )
+
     def _as_given(self, names: Sequence[str], hint: Hint, sides: str) -> dict[int, Column]:
         is_pattern, columns = "{" in self.given, {}
         if is_pattern and "{region}" not in self.given:
@@ -64,12 +76,9 @@ class ColumnNames:
                 fields = self._mapping.get(name.casefold())
             if not (fields and (view := view_named(fields.get("view") or hint.measure))):
                 continue
-            side, region = (
-                (fields["hemisphere"], fields["region"])
-                if fields.get("hemisphere")
-                else split_hemisphere(fields["region"])
-            )
-            side = side or hint.hemisphere
+            side, region = split_hemisphere(fields["region"])
+            if fields.get("hemisphere") or not side:
+                side, region = fields.get("hemisphere") or hint.hemisphere, fields["region"]
             if structure := _structure(f"{side}_{region}", view):
                 columns[place] = structure
             elif not is_pattern or (is_region(region) and not is_quality(name)):
@@ -133,14 +142,3 @@ def _with_likely(sure: dict[int, Column], likely: dict[int, Column]) -> dict[int
     }
     is_an_atlas = len(_regions(added)) >= max(_FEWEST_LIKELY, len(_regions(sure)) / 2 if sure else 2 * _FEWEST_LIKELY)
     return dict(sorted((sure | added).items())) if is_an_atlas else sure
-
-
-def why_no_regions(names: Sequence[str]) -> str:
-    """What may be done about a table in which no regions were found."""
-    if sum(bool(parse_column(name, Hint(measure="unknown"))) for name in names[:200]) > 1:
-        return "regions whose names do not say what was measured. Say it with --views, as in --views thickness"
-    return (
-        "it looks like a phenotype table, to be given together with the data. Regional measures need names like "
-        "lh_cuneus_thickness, or --columns with a pattern such as 'ct_{hemisphere}_{region}'. For the codes of ADNI, "
-        f"UK Biobank or ABCD, --columns takes {_MAPPING}"
-    )

@@ -13,9 +13,10 @@ from ..options import Findings, ReadOptions
 from ..records import Record, Unusable
 from .file_names import Name, differs, named_by_layout, without_marks
 from .naming import names_of
+from .scan_files import sheets_of_scan
 from .sheets import Sheet
 from .table_columns import ColumnNames
-from .tall_tables import EDGE_LIST, roles_in, widened
+from .tall_tables import EDGE_LIST, Wide, roles_in, widened
 from .wide_tables import read_wide
 
 _EDGE_ENDS = re.compile(r"\b(source target|seed target|from to|(node|roi|region|parcel)[1ai] \2[2bj]|i j)\b")
@@ -25,42 +26,48 @@ def read_measures(
     sheet: Sheet, path: Path, names: ColumnNames, assumed_view: str, options: ReadOptions, findings: Findings
 ) -> list[Record]:
     """Empty if the sheet has no regional measures."""
-    name = (options.layout and named_by_layout(path, options.layout)) or Name()
     corner, stated = corner_of(sheet.header)
-    guessed = file_hint(Path(sheet.name).name)
-    if corner is not None and stated.hemisphere:
-        guessed = stated
-    hint = Hint(
-        name.hemisphere or guessed.hemisphere,
-        atlas_named(name.atlas) or guessed.atlas,
-        view_named(name.view) or stated.measure or guessed.measure or assumed_view,
-    )
+    hint = _hint(path, sheet.name, stated, assumed_view, options)
     header = ["" if corner is not None and each == sheet.header[corner] else each for each in sheet.header]
-    atlas = hint.atlas
-    if not names.among(header, hint, sheet.name, "sure") and (wide := widened(sheet, hint, names, options, findings)):
-        sheet, columns, atlas = wide
-    else:
-        columns = names.among(header, hint, sheet.name)
-        columns = columns or names.among(
-            header, hint, sheet.name, "any" if stated.hemisphere or options.table_rows else "sure"
+    wide = None if names.among(header, hint, sheet.name, "sure") else widened(sheet, hint, names, options, findings)
+    columns = names.among(header, hint, sheet.name)
+    if not (wide or columns) and (stated.hemisphere or options.table_rows):
+        columns = names.among(header, hint, sheet.name, "any")
+    records = _records(wide or Wide(sheet, columns, hint.atlas), path, options, findings)
+    # Without ids or a word for the measure, this is more likely a matrix that lacks a row.
+    return [record for record in records if record.has_ids or len(record.ids) == 1 or not assumed_view]
+
+
+def read_scan_file(path: Path, assumed_view: str, options: ReadOptions, findings: Findings) -> list[Record]:
+    sheets = sheets_of_scan(path, _hint(path, path.name, Hint(), assumed_view, options))
+    return [record for wide in sheets for record in _records(wide, path, replace(options, decimal="."), findings)]
+
+
+def _hint(path: Path, title: str, stated: Hint, assumed_view: str, options: ReadOptions) -> Hint:
+    """What --layout says of all columns, or else the table's corner, or else the file's name."""
+    name = named_by_layout(path, options.layout) or Name()
+    guessed = stated if stated.hemisphere else file_hint(Path(title).name)
+    measure = view_named(name.view) or stated.measure or guessed.measure or assumed_view
+    return Hint(name.hemisphere or guessed.hemisphere, atlas_named(name.atlas) or guessed.atlas, measure)
+
+
+def _records(wide: Wide, path: Path, options: ReadOptions, findings: Findings) -> list[Record]:
+    """With the subject, the site and the visit that the file's name gives."""
+    name = named_by_layout(path, options.layout) or without_marks(Path(wide.sheet.name).name)[1]
+    records = []
+    for record in (
+        part for whole in (read_wide(*wide, options, findings) if wide.columns else ()) for part in _parts(whole)
+    ):
+        ids = record.ids if record.has_ids or not name.subject else [name.subject] * len(record.ids)
+        ids, people = (
+            [name._replace(subject=each).id for each in column] if name.site else column
+            for column in (ids, record.people)
         )
-    if not columns:
-        return []
-    records = [part for whole in read_wide(sheet, columns, atlas, options, findings) for part in _parts(whole)]
-    if assumed_view and not records[0].has_ids and len(records[0].ids) > 1:
-        return []  # more likely a matrix that lacks a row
-    name = name._replace(visit=name.visit or ("" if options.layout else without_marks(Path(sheet.name).name)[1].visit))
-    return [as_named(record, name) for record in records]
-
-
-def as_named(record: Record, name: Name) -> Record:
-    """With the subject, the site and the visit that its file's name gives."""
-    if name.subject and not record.has_ids:
-        record = replace(record, ids=[name.subject] * len(record.ids), has_ids=True)
-    if name.site:
-        ids, people = ([f"{name.site}_{each}" for each in column] for column in (record.ids, record.people))
-        record = replace(record, ids=ids, people=people)
-    return record if record.visits or not name.visit else replace(record, visits=[name.visit] * len(record.ids))
+        visits = record.visits or ([name.visit] * len(ids) if name.visit else [])
+        records.append(
+            replace(record, ids=ids, people=people, visits=visits, has_ids=record.has_ids or bool(name.subject))
+        )
+    return records
 
 
 def _parts(record: Record) -> list[Record]:
@@ -88,14 +95,10 @@ def _parts(record: Record) -> list[Record]:
     ]
 
 
-def is_one_nameless_row(record: Record) -> bool:
-    return not record.has_ids and len(record.ids) == 1
-
-
 def named_after_files(records: Sequence[tuple[Path, Record]], options: ReadOptions, findings: Findings) -> list[Record]:
     """Where every table is one row without an id, the files' names say whose each is."""
     paths = list(dict.fromkeys(path for path, _ in records))
-    if len(paths) > 1 and all(is_one_nameless_row(record) for _, record in records):
+    if len(paths) > 1 and all(len(record.ids) == 1 and not record.has_ids for _, record in records):
         name_of = dict(zip(paths, names_of(paths, options), strict=True))
         return [
             replace(record, ids=[name_of[path].id], visits=[name_of[path].visit], has_ids=True)

@@ -1,7 +1,5 @@
 """Tables with a row for each region: long ones, transposed ones, and one person's. Each is turned into a wide one."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -14,13 +12,13 @@ from ...text import listing, printable
 from ..atlases import atlas_named, standard_name
 from ..cells import clean
 from ..columns import Column, Hint, corner_of
-from ..id_columns import is_id_name, is_person_name, is_visit_name, may_be_id_name
+from ..id_columns import is_id_name, is_person_name, is_visit_name, may_name_ids
 from ..ids import looks_like_an_id
 from ..names import HEMISPHERES, MEASURES, has_digit, most, name_key
 from ..options import Findings, ReadOptions
 from ..records import Unusable
 from ..regions import chosen_atlas
-from .sheets import Sheet, is_numeric
+from .sheets import Sheet, is_numeric, tabbed
 from .table_columns import ColumnNames
 from .wide_tables import named_places
 
@@ -45,6 +43,17 @@ class Wide(NamedTuple):
     sheet: Sheet
     columns: dict[int, Column]
     atlas: str
+
+
+class _Tall(NamedTuple):
+    """`roles` gives the places of the columns that hold the region, the hemisphere and so on."""
+
+    sheet: Sheet
+    frame: pd.DataFrame
+    roles: dict[str, int]
+    hint: Hint
+    names: ColumnNames
+    findings: Findings
 
 
 def widened(sheet: Sheet, hint: Hint, names: ColumnNames, options: ReadOptions, findings: Findings) -> Wide | None:
@@ -84,23 +93,25 @@ def widened(sheet: Sheet, hint: Hint, names: ColumnNames, options: ReadOptions, 
     frame = sheet.frame().fillna("")
     _clean(frame, roles.values())
     rest = [place for place in range(len(header)) if place not in roles.values()]
+    table = _Tall(sheet, frame, roles, hint, names, findings)
     has_people_across = most(looks_like_an_id, [header[place] for place in rest])
     if options.table_rows or (has_people_across and MEASURES.keys().isdisjoint(map(name_key, header))):
-        return _from_transposed(sheet, frame, roles, rest, hint, names, findings, are_ids=True)
-    ids = named_places(header, options.id_column or "") if options.id_column else []
+        return _from_transposed(table, rest)
+    ids = named_places(header, options.id_column)
     ids = ids or [place for place in rest if is_id_name(header[place]) or is_person_name(header[place])]
-    ids = ids or [place for place in rest if may_be_id_name(header[place]) and _repeats(frame[place])][:1]
-    if ids and not _repeats(frame[ids[0]]):
+    ids = (
+        ids or [place for place in rest if may_name_ids(header[place]) and frame[place].duplicated().mean() >= 0.5][:1]
+    )
+    if ids and frame[ids[0]].duplicated().mean() < 0.5:
         return None  # phenotypes may have a column named region too, but only one row a subject
     measured = [place for place in rest if name_key(header[place]) in {*MEASURES, *map(name_key, options.views)}]
     if measured or "value" in roles:
-        return _from_long(sheet, frame, roles, ids, measured, hint, names, options, findings)
+        return _from_long(table, ids, measured, options)
     if ids:
         raise Unusable("a long table with no known measure. Name its columns of values with --views")
-    # A table of an atlas has rows of regions too, under headers such as x, y and z.
-    headers = [header[place] for place in rest if header[place] and not _NOT_A_SUBJECT.fullmatch(header[place])]
-    are_ids = corner is not None or most(has_digit, headers)
-    return _from_transposed(sheet, frame, roles, rest, hint, names, findings, are_ids)
+    if corner is None and not most(has_digit, [header[place] for place in rest]):
+        raise Unusable("a row for each region. If its columns are people, say so with --axes region,subject")
+    return _from_transposed(table, rest)
 
 
 def _lists_regions(rows: Sequence[Sequence[str]], place: int, names: ColumnNames, source: str) -> bool:
@@ -117,41 +128,30 @@ def roles_in(header: Sequence[str]) -> dict[str, int]:
     return roles
 
 
-def _repeats(cells: pd.Series) -> bool:
-    return bool(2 * cells.nunique() <= len(cells))
-
-
 def _clean(frame: pd.DataFrame, places: Iterable[int]) -> None:
     for place in places:
         frame[place] = frame[place].map({cell: clean(cell) for cell in frame[place].unique()})
 
 
-def _columns(
-    keys: Sequence[tuple[str, str, str]], hint: Hint, names: ColumnNames, source: str, is_declared: bool
-) -> dict[int, Column]:
+def _columns(table: _Tall, keys: Sequence[tuple[str, str, str]]) -> dict[int, Column]:
     """The columns that (hemisphere, label, measure) stand for, by position."""
     columns: dict[int, Column] = {}
     for side, measure in dict.fromkeys((side, measure) for side, _, measure in keys):
         if side and side.casefold() not in HEMISPHERES:
             continue  # the middle, or both sides together
         places = [place for place, key in enumerate(keys) if (key[0], key[2]) == (side, measure)]
-        own = Hint(HEMISPHERES.get(side.casefold(), hint.hemisphere), "", name_key(measure) or hint.measure)
-        found = names.among([keys[place][1] for place in places], own, source, "any" if is_declared else "likely")
+        own = Hint(HEMISPHERES.get(side.casefold(), table.hint.hemisphere), "", name_key(measure) or table.hint.measure)
+        found = table.names.among([keys[place][1] for place in places], own, table.sheet.name, "any")
         columns |= {places[index]: column for index, column in found.items()}
+    if not columns:
+        raise Unusable(
+            "rows of regions that do not say what was measured. Say it with --views, as in --views thickness"
+        )
     return dict(sorted(columns.items()))
 
 
-def _from_long(
-    sheet: Sheet,
-    frame: pd.DataFrame,
-    roles: dict[str, int],
-    ids: list[int],
-    measured: list[int],
-    hint: Hint,
-    names: ColumnNames,
-    options: ReadOptions,
-    findings: Findings,
-) -> Wide:
+def _from_long(table: _Tall, ids: list[int], measured: list[int], options: ReadOptions) -> Wide:
+    sheet, frame, roles, hint, _, findings = table
     header = sheet.header
     if "hemisphere" in roles and HEMISPHERES.keys().isdisjoint(frame[roles["hemisphere"]].str.casefold().unique()):
         raise DataError(f"Write lh and rh in the column '{printable(header[roles['hemisphere']])}' of {sheet.name}.")
@@ -177,9 +177,7 @@ def _from_long(
     described = frame.loc[~kinds.duplicated(), ["side", "label", "measure"]].to_numpy().tolist()
     values = measured or [roles["value"]]
     keys = [(side, label, header[at] if measured else measure) for at in values for side, label, measure in described]
-    columns = _columns(keys, hint, names, sheet.name, is_declared=True)
-    if not columns:
-        raise Unusable("a long table that does not say what was measured. Say it with --views, as in --views thickness")
+    columns = _columns(table, keys)
     if (rows.max() + 1) * len(described) > max(20 * len(frame), 10**6):
         raise DataError(f"The subjects in {sheet.name} have few regions in common. Check its column of regions.")
     cells = [frame[at].set_axis(pd.MultiIndex.from_arrays([rows, kinds])).unstack(fill_value="") for at in values]
@@ -187,47 +185,24 @@ def _from_long(
     is_per_scan = {place: frame[place].groupby(rows).nunique().max() == 1 for place in others}
     findings.ignored_columns.update(dict.fromkeys(header[place] for place in others if not is_per_scan[place]))
     kept = sorted((place for place in others if is_per_scan[place]), key=lambda place: place not in ids)
-    table = pd.concat([frame[kept].groupby(rows).first(), *cells] if kept else cells, axis=1)
+    values_by_scan = pd.concat([frame[kept].groupby(rows).first(), *cells] if kept else cells, axis=1)
     wide_header = [header[place] for place in kept] + [" ".join(filter(None, key)) for key in keys]
-    wide = _sheet(sheet, wide_header, table.to_numpy().tolist())
+    wide = _sheet(sheet, wide_header, values_by_scan.to_numpy().tolist())
     return Wide(wide, {len(kept) + place: column for place, column in columns.items()}, atlas)
 
 
-def _from_transposed(
-    sheet: Sheet,
-    frame: pd.DataFrame,
-    roles: dict[str, int],
-    rest: list[int],
-    hint: Hint,
-    names: ColumnNames,
-    findings: Findings,
-    are_ids: bool,
-) -> Wide | None:
-    header = sheet.header
-    sides, labels, measures = (
-        frame[roles[role]].tolist() if role in roles else [""] * len(frame)
-        for role in ("hemisphere", "region", "measure")
-    )
+def _from_transposed(table: _Tall, rest: list[int]) -> Wide:
+    sheet, frame, roles, hint, _, findings = table
+    header, blank = sheet.header, [""] * len(frame)
+    parts = [frame[roles[role]].tolist() if role in roles else blank for role in ("hemisphere", "region", "measure")]
+    columns = _columns(table, list(zip(*parts, strict=True)))
     subjects = [place for place in rest if header[place] and not _NOT_A_SUBJECT.fullmatch(header[place])]
-    keys = list(zip(sides, labels, measures, strict=True))
-    columns = _columns(keys, hint if are_ids else hint._replace(measure=""), names, sheet.name, are_ids)
-    if not (columns and subjects):
-        if are_ids and not hint.measure:
-            raise Unusable("rows of regions that do not say what was measured. Say it with --views")
-        if hint.measure and subjects and not are_ids and is_numeric(frame[subjects[-1]].tolist()):
-            raise Unusable("a row for each region. If its columns are people, say so with --axes region,subject")
-        return None
-    if not are_ids and any(
-        re.fullmatch(r"mean|sd|std|min|max|median|[nptdz]|se|beta", name_key(header[at])) for at in subjects
-    ):
+    if not subjects:
         raise Unusable("statistics of regions, not subjects' values")
     findings.ignored_columns.update(dict.fromkeys(header[at] for at in rest if header[at] and at not in subjects))
-    rows = ([header[place], *frame[place]] for place in subjects)
-    wide = _sheet(sheet, ["subject", *labels], rows)
+    wide = _sheet(sheet, ["subject", *parts[1]], ([header[place], *frame[place]] for place in subjects))
     return Wide(wide, {1 + place: column for place, column in columns.items()}, hint.atlas)
 
 
 def _sheet(original: Sheet, header: list[str], rows: Iterable[Sequence[str]]) -> Sheet:
-    text = io.StringIO()
-    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
-    return replace(original, separator="\t", header=header, lines=text.getvalue().split("\n")[:-1])
+    return replace(original, separator="\t", header=header, lines=tabbed(rows).split("\n")[:-1])

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,7 @@ from ...text import listing, printable
 from ..atlases import ASEG, atlas_of
 from ..cells import clean
 from ..columns import Column, corner_of
-from ..id_columns import could_be_people, is_id_name, is_person_name, may_be_id_name, people_in, visits_in
-from ..ids import looks_like_an_id
+from ..id_columns import could_be_people, is_id_name, is_person_name, may_name_ids, people_in, visits_in
 from ..join import Table
 from ..names import name_key
 from ..options import Findings, ReadOptions
@@ -50,7 +50,7 @@ def read_wide(
         raise DataError(f"Row {nameless.idxmax() + 1} of {sheet.name} has no subject id. Give it one, or remove it.")
     findings.ignored_columns.update(dict.fromkeys(sheet.header[place] for place in others if place not in id_places))
     scans = ids.tolist() if id_places else list(numbered("row", len(frame)))
-    is_chosen = bool(options.id_column and named_places(sheet.header, options.id_column))
+    is_chosen = named_places(sheet.header, options.id_column)
     details = _named(sheet, frame[others])
     people = [] if is_chosen or not id_places else people_in(details, details.columns[others.index(id_places[0])])
     visits = visits_in(details)
@@ -61,27 +61,12 @@ def read_wide(
 
     if atlas == ASEG:  # the structures may be outcomes too
         details = details.join(_named(sheet, sheet.frame().loc[frame.index, list(columns)]))
+    empty = Record(source=sheet.name, ids=scans, regions=(), views=(), values=np.empty(0), has_ids=bool(id_places))
+    rows = replace(empty, people=people, visits=visits, atlas=atlas, details=details)
     records = []
     for (hemisphere, regions), views in _groups(sheet, columns, numbers).items():
-        values = np.empty((len(views), len(regions), len(frame))).T  # each column in one piece
-        for view, places in enumerate(views.values()):
-            for region, place in enumerate(places):
-                values[:, region, view] = numbers(place)
-        records.append(
-            Record(
-                source=sheet.name,
-                ids=scans,
-                people=people,
-                visits=visits,
-                regions=regions,
-                views=tuple(views),
-                values=values,
-                hemisphere=hemisphere,
-                atlas=atlas,
-                has_ids=bool(id_places),
-                details=details,
-            )
-        )
+        values = np.array([list(map(numbers, places)) for places in views.values()], np.float64).T
+        records.append(replace(rows, regions=regions, views=tuple(views), values=values, hemisphere=hemisphere))
     return records
 
 
@@ -130,7 +115,7 @@ def read_phenotypes(sheet: Sheet, options: ReadOptions) -> Table:
     if options.id_column and (places := named_places(sheet.header, options.id_column)):
         return Table(sheet.name, cells.assign(**{options.id_column: _ids(frame, places)}), [options.id_column])
     named = [name for name in cells if is_id_name(name)]
-    loosely = [name for name in cells if is_person_name(name) or may_be_id_name(name)]
+    loosely = [name for name in cells if may_name_ids(name)]
     return Table(sheet.name, cells, named or list(dict.fromkeys([cells.columns[0], *loosely])))
 
 
@@ -149,10 +134,10 @@ def _named(sheet: Sheet, frame: pd.DataFrame) -> pd.DataFrame:
     return frame.set_axis(list(names), axis=1)
 
 
-def named_places(header: Sequence[str], chosen: str) -> list[int]:
+def named_places(header: Sequence[str], chosen: str | None) -> list[int]:
     """Where the column that --id-column names is, or each column of SITE+ID; empty if one is absent."""
     keys = [name_key(name) for name in header]
-    for names in ([chosen], chosen.split("+")):
+    for names in ([chosen], chosen.split("+")) if chosen else ():
         if all(name_key(name) in keys for name in names):
             return [keys.index(name_key(name)) for name in names]
     return []
@@ -164,7 +149,7 @@ def _ids(frame: pd.DataFrame, places: Sequence[int]) -> pd.Series:
 
 
 def _id_places(header: Sequence[str], frame: pd.DataFrame, others: list[int], chosen: str | None) -> list[int]:
-    if chosen and (places := named_places(header, chosen)) and set(places) <= set(others):
+    if (places := named_places(header, chosen)) and set(places) <= set(others):
         return places
     corner = corner_of(header)[0]
     if named := [place for place in others if place == corner or is_id_name(header[place])]:
@@ -176,12 +161,5 @@ def _id_places(header: Sequence[str], frame: pd.DataFrame, others: list[int], ch
         is_label = cells.str.contains(r"[^\W\d_]").any() if header[place] else not is_counter
         if is_label and 2 * cells.nunique() > len(cells):
             return [place]
-    for is_like_ids in (
-        lambda place: is_person_name(header[place]),
-        lambda place: may_be_id_name(header[place]),
-        lambda place: all(looks_like_an_id(cell) and not cell.isdigit() for cell in frame[place].dropna()[:20]),
-    ):
-        for place in filter(is_like_ids, others):
-            if could_be_people(frame[place].dropna()):
-                return [place]
-    return []
+    likely = sorted((at for at in others if may_name_ids(header[at])), key=lambda at: not is_person_name(header[at]))
+    return [place for place in likely if could_be_people(frame[place].dropna())][:1]
