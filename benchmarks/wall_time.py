@@ -1,7 +1,7 @@
 """The wall time that `fedcbt bench` works out, beside a run of real processes over real sockets.
 
-Each hospital is a process, behind a relay that delays and paces its bytes. The cases leave the cores idle enough for
-the hospitals to work side by side, and the quickest of 15 sums counts, as the one least held up by sharing them.
+Each hospital is a process, behind a relay that delays and paces its bytes. Run it on an idle machine: hospitals that
+wait for a core do not work side by side. The quickest of 15 sums counts.
 """
 
 import asyncio
