@@ -21,6 +21,7 @@ _HOMES = {
     "score_saved": "lab.evaluation",
     "simulate": "api",
     "synthetic_hospitals": "data.synthetic",
+    "verify": "verification.folders",
 }
 __all__ = list(_HOMES)
 
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from .lab.evaluation import score_saved as score_saved
     from .lab.sites import Sites as Sites
     from .results.records import StudyResult as StudyResult
+    from .verification.folders import verify as verify
 
 
 def __getattr__(name: str) -> Any:

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .analyses.plan import analyses_of
 from .arguments import checked
 from .core.settings import Settings
 from .core.study import Study
@@ -71,7 +70,7 @@ def simulate(
         observer.planned(local.study)
         if inferred := _inferred(settings, local.study.settings):
             observer.note(f"Declarations inferred from the data, which a real study must state: {inferred}")
-    outcome = local.run(observer)
+    outcome = local.run(observer, out=None if out is None else Path(out))
     result = result_of(local.study, outcome)
     if out is not None:
         save(result, out, overwrite=True)
@@ -81,8 +80,7 @@ def simulate(
 def study_to_rehearse(path: Path) -> Study:
     from .analyses.study_file import read_study  # tomlkit is slow to import
 
-    analyses_of(study := read_study(path))  # refuses the file of an earlier release
-    return study
+    return read_study(path)
 
 
 def _inferred(given: Settings, used: Settings) -> str:

@@ -27,6 +27,10 @@ class StorageError(FedCBTError):
     """A file could not be written, is damaged, or would have been overwritten."""
 
 
+class NotVerified(FedCBTError):
+    """A study's folder does not follow from a transcript that its hospitals signed."""
+
+
 class NetworkError(FedCBTError):
     """The other side could not be reached."""
 

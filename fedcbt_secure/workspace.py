@@ -22,7 +22,7 @@ def held_folder(
     With `overwrite` it may be another's, whose `stale` files are then removed, since they would pass for the new
     owner's. `is_own` says that the folder's contents show whose it is, even if its marker is gone.
     """
-    resumes = is_own or _is_marked(out, owner)
+    resumes = is_own or _is_marked_by(out, owner)
     claim_folder(out, overwrite or resumes)
     with sole_use(out / _LOCK, f"Another fedcbt process is using {out}. Stop it first."):
         for name in () if resumes else (*stale, ".study", ".runs/experiment"):
@@ -38,6 +38,11 @@ def is_held(out: Path) -> bool:
             return False
     except Timeout:
         return True
+
+
+def is_marked(out: Path) -> bool:
+    """Whether a real study or an experiment has held this folder."""
+    return (out / _MARKER).exists() or (out / ".study").exists()
 
 
 def mark(out: Path, owner: str) -> None:
@@ -59,7 +64,7 @@ def _marker(owner: str) -> bytes:
     return f"format {FORMAT} {owner}\n".encode()
 
 
-def _is_marked(out: Path, owner: str) -> bool:
+def _is_marked_by(out: Path, owner: str) -> bool:
     """Release 0.1.0 had one marker for studies and one for experiments."""
     expected = {_MARKER: _marker(owner), ".study": bytes.fromhex(owner), ".runs/experiment": owner.encode()}
     return any((out / name).is_file() and (out / name).read_bytes() == content for name, content in expected.items())

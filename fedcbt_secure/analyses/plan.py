@@ -4,7 +4,7 @@ import msgspec
 
 from ..core.plan import CHARGED, Planned
 from ..core.queries import Analysis
-from ..core.study import FORMAT, Study
+from ..core.study import Study
 from ..core.variables import require_declared
 from ..errors import SettingsError
 from ..text import suggestion
@@ -45,11 +45,6 @@ def planned(study: Study) -> Study:
 
 def analyses_of(study: Study) -> list[Analysis]:
     """Those of the study's own plan, whatever else this release knows."""
-    if study.format < FORMAT:
-        raise SettingsError(
-            "This study file is from an earlier release, whose plans are not run again. Write its successor with "
-            "`fedcbt study new --from STUDY`, and have every hospital approve that."
-        )
     kinds = {kind.name: kind for kind in ANALYSES}
     return [kinds[each.name](study) for each in study.plan]
 

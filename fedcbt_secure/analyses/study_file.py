@@ -28,19 +28,31 @@ _NOTES = {
 
 
 class _StudyFile(Study, frozen=True, kw_only=True):
-    """`analyses` has the version of each one in the plan. Their parameters are the settings."""
+    """`analyses` has the version of each one in the plan. Their parameters are the settings.
+
+    `predecessor` is outside the fingerprint, and is read by `earlier.studies`.
+    """
 
     analyses: dict[str, int] = msgspec.field(default_factory=dict)
+    predecessor: dict[str, Any] | None = None
+
+
+class _Format(msgspec.Struct):
+    """Read first, since another format's fields may differ."""
+
+    format: int
 
 
 def read_study(path: Path) -> Study:
-    """A file of an earlier format is read without a plan, and so cannot be run."""
+    if read_toml(path, _Format, "study file", FORMAT).format < FORMAT:
+        raise SettingsError(
+            f"{path} is from an earlier release, whose plans are not run again. Nothing was changed. Write its "
+            f"successor with `fedcbt study new --from {path} --out NEW.toml`, and have every hospital approve that."
+        )
     content = msgspec.structs.asdict(read_toml(path, _StudyFile, "study file", FORMAT))
-    listed = content.pop("analyses")
+    listed, _ = content.pop("analyses"), content.pop("predecessor")
     study = Study(**content | {"plan": ()})
     study.require_protection()
-    if study.format < FORMAT:
-        return study
     try:
         study = planned(study)
     except SettingsError as fault:
@@ -67,7 +79,7 @@ def is_study_file(path: Path) -> bool:
     return not start.strip() or _HEADER[0].encode() in start or b"\ncohorts" in start
 
 
-def write_study(path: Path, study: Study) -> None:
+def write_study(path: Path, study: Study, predecessor: msgspec.Struct | None = None) -> None:
     content = msgspec.to_builtins(study)
     settings = content.pop("settings")
     content = {key: value for key, value in content.items() if key != "plan" and (value or key not in _OPTIONAL)}
@@ -86,6 +98,9 @@ def write_study(path: Path, study: Study) -> None:
     document["cohorts"].multiline(True)
     for population in document["populations"]:
         population["regions"].multiline(True)
+    if predecessor:
+        document["predecessor"] = msgspec.to_builtins(predecessor)
+        document["predecessor"].comment("never run: by this, ledgers give back the epsilon that it did not draw")
     write_atomically(path, tomlkit.dumps(document))
 
 

@@ -20,8 +20,8 @@ from .logs import is_unattended, timestamps
 from .outputs import refuse_output_over_input
 
 _COMMANDS = (
-    "demo simulate inspect convert keygen card study coordinator hospital status ledger evaluate reproduce compare "
-    "audit bench report export"
+    "demo simulate inspect convert keygen card study coordinator hospital status verify ledger evaluate reproduce "
+    "compare audit bench report export"
 )
 # These run for hours, often as a service.
 _SERVICES = ("coordinator", "hospital")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # Either of these marks a hospital's study as finished, and a checkpoint marks the coordinator's as begun.
 FINISHED = ("report.html", "this-hospital.json")
 DEFAULT_ADDRESS = "127.0.0.1:5577"
-STALE = (*FINISHED, "checkpoint.msgpack")
+STALE = (*FINISHED, "checkpoint.msgpack", "this-study.toml", "transcript.csv")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -93,6 +93,7 @@ def run(options: argparse.Namespace) -> None:
     from ..workspace import held_folder, mark
     from .progress import Progress
 
+    checkpoint.refuse_earlier(options.out / checkpoint.NAME)  # even --overwrite leaves it
     study, key = read_study(options.study), read_key(options.key, ask_passphrase)
     study.require_coordinator(key.card)
     patience = Patience(options.reply_timeout, options.wait, options.start_with_any, tuple(options.drop))

@@ -17,6 +17,7 @@ from . import options as shared
 from .console import say, warn_about
 from .coordinator import DEFAULT_ADDRESS, FINISHED, draw_report, owner_of, store_files
 from .keygen import ask_passphrase
+from .ledger import say_closed
 from .logs import is_unattended, without_ids
 from .outputs import refuse_output_over_input
 
@@ -71,6 +72,8 @@ def run(options: argparse.Namespace) -> None:
     from ..analyses.study_file import read_study
     from ..core.keys import read_key
     from ..core.ledger import Ledger
+    from ..earlier.ledgers import close_earlier
+    from ..earlier.studies import predecessor_in
     from ..nodes.hospital_process import check_connection, decline
     from ..workspace import sole_use
     from .remembered import recalled, remember
@@ -90,6 +93,8 @@ def run(options: argparse.Namespace) -> None:
         say(f"Reading {listing(map(str, options.data))}, with the options that fitted this study before.")
     route, ledger = _route(options, study), Ledger(ledger_path)
     _require_approval(options, study, ledger)
+    if (earlier := predecessor_in(options.study)) and (closed := close_earlier(ledger, earlier)):
+        say_closed(closed)
     if options.check:
         hospital = _admitted(options, study, key, _policy(options), ledger)
         remember(memory, options, defaults)

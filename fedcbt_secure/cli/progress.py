@@ -54,7 +54,7 @@ class Progress(Observer):
         if is_unattended():
             if is_new or time.monotonic() - self._line_at >= _SECONDS_BETWEEN_LINES:
                 self._line_at = time.monotonic()
-                self.note(f"{task}: {done:,} of at most {total:,} done.")
+                self.note(f"{task}: {done:,} of at most {total:,} done." if total > 1 else f"{task}: under way.")
             return
         if self._bar is None or is_new:
             self.close()

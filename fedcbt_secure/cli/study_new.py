@@ -63,10 +63,14 @@ def run(options: argparse.Namespace) -> None:
     from ..analyses.plan import planned
     from ..analyses.study_file import is_study_file, read_study, write_study
     from ..data.atlases import SUBCORTICAL
+    from ..earlier.studies import predecessor_in, read_earlier_study
     from ..files import refuse_overwrite
     from .succession import differences, what_hospitals_are_asked
 
-    earlier = read_study(options.earlier) if options.earlier else None
+    earlier, predecessor = None, None
+    if options.earlier:
+        old, predecessor = read_earlier_study(options.earlier), predecessor_in(options.earlier)
+        earlier = old.in_todays_terms() if old else read_study(options.earlier)
     _check_choices(options)
     if options.outcomes:
         named = (SUBCORTICAL if name == "subcortical" else [name] for name in options.outcomes)
@@ -77,7 +81,7 @@ def run(options: argparse.Namespace) -> None:
     study = _study(options, earlier)
     study.require_protection()
     study = planned(study)
-    write_study(options.out, study)
+    write_study(options.out, study, predecessor)
     for sentence in (*study.coverage.sentences(), *(differences(study, earlier) if earlier else ())):
         say(sentence)
     if earlier or not study.coverage.is_complete:

@@ -34,11 +34,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from ..analyses.study_file import read_study
+    from ..earlier.studies import read_earlier_study
     from ..files import refuse_overwrite
-    from ..report.sheet import sheet_of
+    from ..report.sheet import sheet_of, sheet_of_earlier
     from ..report.sheet_report import save_sheet
 
-    sheet = sheet_of(read_study(options.study), options.subjects)
+    earlier = read_earlier_study(options.study)
+    sheet = sheet_of_earlier(earlier) if earlier else sheet_of(read_study(options.study), options.subjects)
     if options.html:
         path = options.study.with_suffix(".html") if options.html is _BESIDE_THE_STUDY else options.html
         if path.suffix.lower() not in (".html", ".htm"):
@@ -49,7 +51,6 @@ def run(options: argparse.Namespace) -> None:
         return
     say(f"Study: {sheet.study}")
     say(f"Fingerprint: {sheet.fingerprint}")
-    say("Compare the fingerprint by phone with the other hospitals, not only with the coordinator.")
     opening = {
         "The risk": [*sheet.risk, str(sheet.publishing)],
         "Terms": [f"{name}: {' '.join(value.split())}" for name, value in sheet.terms.items()],

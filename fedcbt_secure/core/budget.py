@@ -34,10 +34,6 @@ class Budget:
     def noise(self, analysis: str, release: str) -> float:
         return self.noises[self._place(analysis, release)]
 
-    def share_of_step(self, analysis: str, release: str) -> float:
-        place = self._place(analysis, release)
-        return self.shares[place] / self.allotments[place].steps
-
     def epsilon(self, noise_factor: float = 1.0) -> float:
         """Epsilon for all releases, if only this fraction of their noise is unknown to the attacker."""
         return _epsilon(self, noise_factor)

@@ -64,7 +64,7 @@ class Gate:
         if earlier := self._ledger.earlier_answer(self._study.digest, asked.label):
             return np.frombuffer(earlier, "<f8")
         noised = self._noised(asked, release)
-        self._ledger.charge(self._study.digest, asked.label, self._share(asked), noised.tobytes())
+        self._ledger.charge(self._study.digest, asked.label, self._mu_squared(asked), noised.tobytes())
         return noised
 
     def was_summed(self, asked: Asked) -> None:
@@ -137,11 +137,11 @@ class Gate:
         if kept := self._ledger.own_sum(study.digest, asked.label):
             return np.frombuffer(kept, "<f8")
         noised = self._noised(asked, release)
-        self._ledger.keep_own_sum(study.digest, asked.label, self._share(asked), noised.tobytes())
+        self._ledger.keep_own_sum(study.digest, asked.label, self._mu_squared(asked), noised.tobytes())
         return noised
 
-    def _share(self, asked: Asked) -> float:
-        return self._study.budget.share_of_step(asked.analysis, asked.query.release)
+    def _mu_squared(self, asked: Asked) -> float:
+        return self._study.budget.noise(asked.analysis, asked.query.release) ** -2
 
     def _check(self, check: Check) -> None:
         """Values in other units may be mended. Under DP they are not tested again: that would be a second release."""

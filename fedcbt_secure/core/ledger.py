@@ -15,7 +15,7 @@ from typing import NamedTuple, TypedDict
 from filelock import BaseFileLock, FileLock, Timeout
 
 from ..errors import DataError, ProtocolError, SettingsError, StorageError
-from .ledger_file import LedgerFile, sha256
+from .ledger_file import LedgerFile, closed_study, sha256
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,15 @@ class Spent:
     delta: float
     answered: int
     charged: int
+    is_closed: bool = False
+
+
+class Closed(NamedTuple):
+    """A study's epsilon in the ledger, before it was closed and after."""
+
+    name: str
+    before: float
+    after: float
 
 
 class Logged(TypedDict):
@@ -183,16 +192,22 @@ class Ledger:
             raise ProtocolError("budget-spent", "This part of the privacy budget is already spent.")
         return rows[0][0] if rows else None
 
-    def charge(self, study: bytes, slot: str, share: float, answer: bytes) -> None:
+    def charge(self, study: bytes, slot: str, mu_squared: float, answer: bytes) -> None:
         """Spend a slot. Its answer is kept until the next charge, so that a retry draws no new noise."""
         with self.transaction():
             self.forget_answers(study)
-            self._run("INSERT INTO charges (study, slot, share, answer) VALUES (?,?,?,?)", study, slot, share, answer)
+            self._run(
+                "INSERT INTO charges (study, slot, mu_squared, answer) VALUES (?,?,?,?)",
+                study,
+                slot,
+                mu_squared,
+                answer,
+            )
 
-    def keep_own_sum(self, study: bytes, slot: str, share: float, values: bytes) -> None:
+    def keep_own_sum(self, study: bytes, slot: str, mu_squared: float, values: bytes) -> None:
         """Spend a slot on a noised sum that stays here, and that a restart must find unchanged."""
         with self.transaction():
-            self._run("INSERT INTO charges (study, slot, share) VALUES (?, ?, ?)", study, slot, share)
+            self._run("INSERT INTO charges (study, slot, mu_squared) VALUES (?, ?, ?)", study, slot, mu_squared)
             self._run("INSERT INTO own_sums VALUES (?, ?, ?, ?)", study, slot, sha256(values), values)
 
     def own_sum(self, study: bytes, slot: str) -> bytes | None:
@@ -205,9 +220,38 @@ class Ledger:
     def forget_answers(self, study: bytes) -> None:
         self._run("UPDATE charges SET answer = NULL WHERE study = ? AND answer IS NOT NULL", study)
 
+    def is_open(self, study: bytes) -> bool:
+        """Whether the study has begun here, and has not been closed."""
+        return self._one("SELECT is_closed FROM studies WHERE study = ?", study) == 0
+
+    def slots(self, study: bytes) -> list[str]:
+        return [row[0] for row in self._run("SELECT slot FROM charges WHERE study = ?", study)]
+
+    def close(self, study: bytes, mu_squared: float | None = None) -> Closed:
+        """End an open study for good, and charge it only for its draws. Give `mu_squared` if they did not record it.
+
+        The draws count as one Gaussian release. Those compose in mu squared even if it is decided along the way when
+        to stop (Smith & Thakurta 2022), and the cap's sum of epsilons bounds that total.
+        """
+        from .accounting import Gaussian, epsilon_of  # SciPy is slow to import
+
+        with self.transaction():
+            ((name, before, delta),) = self._run("SELECT name, epsilon, delta FROM studies WHERE study = ?", study)
+            if mu_squared is None:
+                draws = self._run("SELECT mu_squared FROM charges WHERE study = ?", study)
+                mu_squared = math.fsum(math.inf if row[0] is None else row[0] for row in draws)
+            after = before
+            if math.isfinite(before) and math.isfinite(mu_squared):
+                after = min(before, epsilon_of([Gaussian(mu_squared**-0.5, 1, 1)], delta)) if mu_squared else 0.0
+            changes = after, delta if mu_squared else 0.0, study
+            self._run("UPDATE studies SET epsilon = ?, delta = ?, is_closed = 1 WHERE study = ?", *changes)
+            self.forget_answers(study)
+            self.log(study, "closed")
+        return Closed(name, before, after)
+
     def studies(self) -> list[Spent]:
         charged = "SELECT count(*) FROM charges WHERE charges.study = studies.study"
-        columns = f"time, population, name, epsilon, delta, answered, ({charged})"
+        columns = f"time, population, name, epsilon, delta, answered, ({charged}), is_closed"
         return [Spent(*row) for row in self._run(f"SELECT {columns} FROM studies ORDER BY time")]
 
     def log(self, study: bytes, purpose: str, participants: Sequence[str] = (), message: bytes = b"") -> None:
@@ -237,7 +281,10 @@ class Ledger:
         return entries
 
     def _check_resumption(self, entry: Entry) -> None:
-        for population, data in self._run("SELECT population, data FROM studies WHERE study = ?", entry.study):
+        rows = self._run("SELECT population, data, is_closed FROM studies WHERE study = ?", entry.study)
+        for population, data, is_closed in rows:
+            if is_closed:
+                raise closed_study()
             if population != entry.population:
                 raise SettingsError(f"This study began under the population '{population}'. Keep that name.")
             begun_with = {row[0] for row in self._run("SELECT subjects FROM releases WHERE study = ?", entry.study)}
@@ -263,7 +310,10 @@ class Ledger:
         elif epsilon >= cap.epsilon or delta >= cap.delta:
             mend = "Nothing is left under the cap: only a higher one in this hospital's policy lets a study in."
         else:
-            mend = f"Ask for a DP study of at most epsilon {cap.epsilon - epsilon:g} and delta {cap.delta - delta:g}."
+            left = math.floor(1000 * min(cap.epsilon - epsilon, 1000) + 1e-9) / 1000
+            mend = f"Ask for a DP study of at most epsilon {left:g} and delta {cap.delta - delta:g}."
+        if math.isfinite(epsilon) and held:
+            mend += " `fedcbt ledger close` gives back what an unfinished study has not drawn."
         raise SettingsError(
             f"This study (epsilon {entry.epsilon:g}, delta {entry.delta:g}) would take the population "
             f"'{entry.population}' past its cap (epsilon {cap.epsilon:g}, delta {cap.delta:g}); other studies "

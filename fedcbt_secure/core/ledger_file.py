@@ -10,7 +10,7 @@ from typing import Any
 
 from cryptography.hazmat.primitives import hashes
 
-from ..errors import StorageError
+from ..errors import ProtocolError, StorageError
 from ..files import check_format, write_atomically
 
 FORMAT = 3
@@ -39,8 +39,12 @@ _TO_FORMAT_2 = (
     "INSERT INTO seal VALUES (NULL)",
 )
 _TO_FORMAT_3 = (
-    # `share` is a draw's part of its study's mu squared.
-    "ALTER TABLE charges ADD COLUMN share REAL",
+    # `mu_squared` is what a draw costs, with no credit for sampling. A closed study keeps only what it drew.
+    "ALTER TABLE charges ADD COLUMN mu_squared REAL",
+    "ALTER TABLE studies ADD COLUMN is_closed INTEGER DEFAULT 0",
+    """CREATE TRIGGER no_draw_once_closed BEFORE INSERT ON charges
+       WHEN (SELECT is_closed FROM studies WHERE study = NEW.study)
+       BEGIN SELECT RAISE(ABORT, 'the study is closed'); END""",
     "CREATE TABLE own_sums (study BLOB, slot TEXT, digest TEXT, answer BLOB, PRIMARY KEY (study, slot))",
     "CREATE TABLE reservations (study BLOB PRIMARY KEY, population TEXT, epsilon REAL, delta REAL)",
 )
@@ -137,12 +141,18 @@ class LedgerFile:
             code = getattr(fault, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
             if code in _DAMAGE and not isinstance(fault, OSError):
                 raise self.damaged("SQLite cannot read it") from None
+            if getattr(fault, "sqlite_errorcode", 0) == sqlite3.SQLITE_CONSTRAINT_TRIGGER:
+                raise closed_study() from None
             is_busy = code == sqlite3.SQLITE_BUSY
             mend = "Stop the other process that uses it" if is_busy else "Free disk space, or mend its path and rights"
             raise StorageError(
                 f"Cannot use the ledger {self.path}: {fault}. Nothing was sent that it does not list. {mend}, "
                 "and run the command again."
             ) from None
+
+
+def closed_study() -> ProtocolError:
+    return ProtocolError("budget-spent", "This hospital has closed the study in its ledger. Ask for a new study.")
 
 
 def _begin_first_format(database: sqlite3.Connection) -> None:

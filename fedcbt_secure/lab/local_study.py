@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -19,11 +20,13 @@ from ..core.settings import Settings
 from ..core.study import Study
 from ..cores import available_cores, spread
 from ..errors import DataError, ProtocolError, StudyStopped
-from ..nodes.coordinator.checkpoint import Checkpoint
+from ..nodes.coordinator.checkpoint import NAME, Checkpoint
 from ..nodes.coordinator.driver import Coordinator, Schedule
+from ..nodes.coordinator.evidence import write_evidence
 from ..nodes.hospital import Hospital
 from ..nodes.observer import Observer
 from ..secagg.protocol import LEAST_PARTIES, WHY_THREE
+from ..workspace import is_marked
 from .copies import refuse_copies
 from .declarations import with_declarations
 from .sites import Sites, faults_at
@@ -31,6 +34,7 @@ from .sites import Sites, faults_at
 # Sees every frame that the coordinator sends and receives: (hospital, request, reply).
 Tap = Callable[[str, bytes, bytes], None]
 
+SIMULATION = "simulation"
 # Sites differ by tens of percent. A factor like this one means other units.
 _OTHER_UNITS = 3.5
 # Below this many edge values a hospital's work is mostly Python, which threads only slow down.
@@ -77,7 +81,8 @@ class LocalLink:
     def deliver(self, addressed: tuple[str, bytes]) -> bytes | None:
         name, frame = addressed
         try:
-            return self._hospitals[name].handle(frame)
+            reply = self._hospitals[name].handle(frame)
+            return self._hospitals[name].receipt() if self._hospitals[name].outcome else reply
         except ProtocolError as fault:
             raise StudyStopped(f"{name} refused to go on: {fault}") from None
 
@@ -110,7 +115,7 @@ class LocalStudy:
         self.coordinator_key = PrivateKey.generate("the coordinator")
         sites = sites.as_groups()
         study = Study.new(
-            "simulation",
+            SIMULATION,
             self.coordinator_key.card,
             [key.card.holding(sites.views_of(name), sites.groups_of(name)) for name, key in self.keys.items()],
             sites.populations,
@@ -149,14 +154,24 @@ class LocalStudy:
             )
 
     def run(
-        self, observer: Observer | None = None, schedule: Schedule | None = None, tap: Tap | None = None
+        self,
+        observer: Observer | None = None,
+        schedule: Schedule | None = None,
+        tap: Tap | None = None,
+        out: Path | None = None,
     ) -> Outcome:
-        """The coordinator's outcome. Delivering it would only make each hospital compute the same again."""
+        """The coordinator's outcome. With `out`, hospitals sign the transcript, and it is kept there for `verify`."""
         with threadpool_limits(1), Checkpoint(self.study) as checkpoint:
             link = LocalLink(self.hospitals, tap)
-            return Coordinator(
+            coordinator = Coordinator(
                 self.study, link, checkpoint=checkpoint, observer=observer, schedule=schedule, rehearsal=self.rehearsal
-            ).learn()
+            )
+            outcome = coordinator.learn()
+            if out and not (is_marked(out) and (out / NAME).exists()):  # a real study's is never replaced
+                coordinator.deliver()
+                checkpoint.save_as(out / NAME)
+                write_evidence(out, self.study, checkpoint)
+            return outcome
 
     def run_unmasked(self, on_query: Callable[[Asked], None] = lambda _: None) -> Outcome:
         """The same analyses and gates with no keys, masks or messages, for experiments that repeat a study often.

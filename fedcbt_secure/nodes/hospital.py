@@ -102,6 +102,10 @@ class Hospital:
     def warm_up(self) -> None:
         for analysis in self._analyses:
             analysis.warm_up(self.gate.own.device)
+        if self.study.settings.is_private:
+            from ..core.randomness import with_noise  # slow to import
+
+            with_noise(np.zeros(1), self.study.budget.noises[0])
 
     def reserve(self) -> None:
         """Hold the study's epsilon in the ledger, before anyone counts on this hospital."""

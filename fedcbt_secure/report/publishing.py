@@ -16,7 +16,7 @@ class Publishing:
         return f"{self.verdict} {self.reason}"
 
 
-NO_SUBJECTS = Publishing(True, "Safe to publish.", "It is made from no subject's data.")
+NO_SUBJECTS = Publishing(True, "Safe to publish, as far as privacy goes.", "It is made from no subject's data.")
 EXACT = Publishing(
     False,
     "Not safe to publish without review.",
@@ -45,7 +45,7 @@ def of_release(epsilon: float | None) -> Publishing:
         return Publishing(False, EXACT.verdict, reason)
     return Publishing(
         True,
-        "Safe to publish.",
+        "Safe to publish, as far as privacy goes.",
         f"Differential privacy, with epsilon {epsilon:.3g}, bounds what anyone can learn from the results about "
-        "one subject.",
+        "one subject. That does not say that they are accurate.",
     )

@@ -4,8 +4,12 @@ import math
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 
+import msgspec
+
 from ..analyses.size import least_subjects, smallest_sums
+from ..core.settings import Settings
 from ..core.study import Study
+from ..earlier.studies import EarlierStudy
 from ..results.consent import statement, temporal_effect
 from ..text import listing
 from .forecast import expected_noise
@@ -13,7 +17,13 @@ from .publishing import Publishing, of_release
 
 _FALSE_ALARMS = 0.01
 _TYPICAL_SIZES = (100, 300, 1000)
+_LISTED_APART = ("contrasts", "covariates", "levels", "ranges", "outcomes")
 _UNSTATED = "Not stated. Ask the study's lead."
+_ONE_CALL = (
+    "Hold one call of all sites, in which each reads out the fingerprint that its own `fedcbt hospital --check` "
+    "printed. A check passes only if the file lists that site's key, so one fingerprint from everyone shows that every "
+    "key is genuine. The coordinator's word alone does not."
+)
 
 
 @dataclass(frozen=True)
@@ -31,8 +41,32 @@ class Sheet:
 def sheet_of(study: Study, subjects: int | None = None) -> Sheet:
     """`subjects` is a rough total over all hospitals and groups, for the forecast."""
     risk = _private_risk(study) if study.settings.is_private else _exact_risk()
-    sections = {"What is learnt": _what_is_learnt(study), **statement(study), "Forecast": _forecast(study, subjects)}
+    sections = {
+        "What is learnt": _what_is_learnt(study),
+        "What is used of each subject": _variables(study),
+        **statement(study),
+        "Forecast": _forecast(study, subjects),
+        "Before approving": [_ONE_CALL],
+    }
     return Sheet(study.name, study.fingerprint, _publishing(study), risk, _terms(study), sections)
+
+
+def sheet_of_earlier(study: EarlierStudy) -> Sheet:
+    """A record of what was approved under an earlier release."""
+    epsilon, whole = study.settings.epsilon, sum(each.weight for each in study.allotments)
+    shares = {each.name: 0.0 for each in study.allotments}
+    for each in study.allotments:
+        shares[each.name] += each.weight / whole
+    risk = [
+        f"This file is in format {study.format}, from an earlier release. Its plan had faults, and is not run again. "
+        "Write its successor with `fedcbt study new --from`, and have every hospital approve that.",
+        f"It had epsilon {epsilon:g} and delta {study.settings.delta:g}." if epsilon else "It had no DP.",
+    ]
+    sections = {
+        "What was learnt": [*_layout(study), f"Cohorts: {'; '.join(map(', '.join, study.cohorts))}."],
+        "Settings": [f"{name}: {value}" for name, value in msgspec.structs.asdict(study.settings).items() if value],
+    } | ({"Its budget": [f"{name}: {share:.1%}" for name, share in shares.items()]} if shares else {})
+    return Sheet(study.name, study.fingerprint, of_release(epsilon), risk, _terms(study), sections)
 
 
 def most_found(study: Study, false_alarms: float, noise_factor: float = 1.0) -> float:
@@ -51,7 +85,7 @@ def most_found(study: Study, false_alarms: float, noise_factor: float = 1.0) -> 
 def _publishing(study: Study) -> Publishing:
     later = of_release(study.budget.epsilon() if study.settings.is_private else None)
     will = "will be safe to publish" if later.is_safe else "will not be safe to publish without review"
-    return replace(later, verdict=f"The results {will}.")
+    return replace(later, verdict=f"For subjects' privacy, the results {will}.")
 
 
 def _private_risk(study: Study) -> list[str]:
@@ -70,16 +104,19 @@ def _private_risk(study: Study) -> list[str]:
 
 def _exact_risk() -> list[str]:
     return [
+        "This study has no differential privacy. The coordinator sees no hospital's values, but the sums are personal "
+        "data, and a hospital that alters its code can rebuild others' subjects.",
+        "Each hospital must accept that itself, with --no-dp. Ask first for a study with epsilon 8, and then for one "
+        "with epsilon 50.",
         "Suppose that someone already holds a person's scan, and tests whether that person took part. With a test "
         "that wrongly points at 1 in 100 outsiders, they can find most participants: 75 to 100 in 100, in an audit on "
         "public data. In a study of patients, that reveals a diagnosis.",
-        "This study has no differential privacy, so nothing limits that risk but who gets to see the results.",
         "One exact study makes a hospital's ledger unbounded for these people, for good. No later study of them fits "
         "under a cap on epsilon, and none can promise them a limit.",
     ]
 
 
-def _terms(study: Study) -> dict[str, str]:
+def _terms(study: Study | EarlierStudy) -> dict[str, str]:
     terms = study.terms
     return {
         "Purpose": terms.purpose or _UNSTATED,
@@ -88,22 +125,46 @@ def _terms(study: Study) -> dict[str, str]:
         "Retention": terms.retention or _UNSTATED,
         "Withdrawal": terms.withdrawal or _UNSTATED,
         "Coordinator": study.coordinator.name,
-        "Hospitals": listing(study.names, len(study.names)),
+        "Hospitals": listing((each.name for each in study.hospitals), len(study.hospitals)),
     }
 
 
-def _what_is_learnt(study: Study) -> list[str]:
-    settings, covariates = study.settings, study.settings.covariates
+def _layout(study: Study | EarlierStudy) -> list[str]:
     sides = " The hemispheres are lh (left) and rh (right)." if study.populations[0].hemisphere in ("lh", "rh") else ""
     return [
         "A template is one typical brain network for a population: a number for each pair of brain regions.",
         f"Populations: {listing((each.name for each in study.populations), len(study.populations))}, over "
         f"{max(len(each.regions) for each in study.populations)} regions ({study.atlas} atlas).{sides}",
         f"The measures, or views, that templates are made from: {listing(study.views, len(study.views))}.",
+    ]
+
+
+def _what_is_learnt(study: Study) -> list[str]:
+    """Every setting that is not the default is named, so that none can be approved unseen."""
+    settings, usual = study.settings, Settings()
+    chosen = [
+        f"{name} = {', '.join(map(str, value)) if isinstance(value, tuple) else value}"
+        for name, value in msgspec.structs.asdict(settings).items()
+        if value != getattr(usual, name) and name not in _LISTED_APART
+    ]
+    plan = (f"{each.name} (version {each.version})" for each in study.plan)
+    return [
+        *_layout(study),
         *study.coverage.sentences(),
         *(f"A statistical test of the contrast {name}, across the brain." for name in settings.contrasts),
-        *([f"Each subject's {listing(covariates, len(covariates))} will be used too."] if covariates else []),
-        f"Method {settings.method}, recipe {settings.recipe}, protocol {settings.protocol}. " + temporal_effect(study),
+        f"The plan, beyond which hospitals answer nothing: {', '.join(plan)}.",
+        f"Settings: {'; '.join([*chosen, 'the others'] if chosen else ['all'])} at their defaults. "
+        + temporal_effect(study),
+    ]
+
+
+def _variables(study: Study) -> list[str]:
+    groups, outcomes = [group for group in study.groups if group], study.settings.outcomes
+    return [
+        "Its brain measures, in the regions and views above.",
+        *([f"Its group: {listing(groups, len(groups))}."] if groups else []),
+        *(f"Its {name}, declared as {variable}." for name, variable in study.variables.items()),
+        *([f"Its {listing(outcomes, len(outcomes))}."] if outcomes else []),
     ]
 
 
@@ -132,5 +193,5 @@ def _size_forecast(study: Study, subjects: int | None, groups: int) -> str:
         return f"{subjects:,} subjects pass the size rule. {rule}"
     return (
         f"{subjects:,} subjects do NOT pass the size rule, so the hospitals would stop. {rule} "
-        "Add subjects or views, or use larger cohorts, fewer regions or --epsilon."
+        "Use --epsilon 8, or else --epsilon 50; or add subjects or views, or use larger cohorts or fewer regions."
     )

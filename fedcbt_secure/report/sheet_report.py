@@ -20,8 +20,8 @@ def save_sheet(sheet: Sheet, path: Path) -> Path:
         page.add("list", sentences)
     page.add("heading", "Approval")
     statement = (
-        "I approve this hospital's part in the study with the fingerprint below. I have compared that fingerprint "
-        "with the other hospitals, and not only with the coordinator."
+        "I approve this hospital's part in the study with the fingerprint below. I have heard that fingerprint from "
+        "every other hospital, and not only from the coordinator."
     )
     lines = ("Hospital", "Name and role", "Date and signature")
     page.add("signature", (statement, lines, f"Fingerprint: {sheet.fingerprint}"))

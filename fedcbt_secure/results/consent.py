@@ -61,8 +61,8 @@ def privacy_account(study: Study) -> PrivacyAccount | None:
 def statement(study: Study) -> dict[str, list[str]]:
     """Sentences under headings."""
     return {
-        "What stays at a hospital": ["Every subject's id, measurements and network."],
-        "What leaves a hospital": _what_leaves(study),
+        "What stays at a hospital": ["Every subject's id, measurements and network.", *_releases(study, is_kept=True)],
+        "What leaves a hospital": _releases(study, is_kept=False),
         "Who sees what": _who_sees(study),
         "What each hospital checks": _checks(study),
         "What would break this": _what_breaks(study),
@@ -84,9 +84,21 @@ def temporal_effect(study: Study) -> str:
     )
 
 
-def _what_leaves(study: Study) -> list[str]:
-    sent = (release.what for release in study.releases.values() if release.kind != "own sum")
-    return [f"{meaning[0].upper()}{meaning[1:]}." for meaning in dict.fromkeys(sent)]
+def _releases(study: Study, *, is_kept: bool) -> list[str]:
+    """The plan's releases, each with its share of the budget. Those that are worded alike go together."""
+    budget = study.budget if study.settings.is_private else None
+    shares = dict(zip((each[:2] for each in budget.allotments), budget.shares, strict=True)) if budget else {}
+    alike: dict[tuple[str, str], list[tuple[int, float]]] = {}
+    for (analysis, name), release in study.releases.items():
+        if (release.kind == "own sum") == is_kept:
+            alike.setdefault((analysis, release.what), []).append((release.steps, shares.get((analysis, name), 0)))
+    sentences = []
+    for (analysis, what), parts in alike.items():
+        steps, share = sum(steps for steps, _ in parts), sum(share for _, share in parts)
+        cost = f"; {_percent(share)} of the budget" if share else "; no further budget" if budget else ""
+        sums = f"up to {steps:,} sums" if steps > 1 else "one sum"
+        sentences.append(f"{what[0].upper()}{what[1:]} ({analysis}: {sums}{cost}).")
+    return sentences
 
 
 def _who_sees(study: Study) -> list[str]:
@@ -122,8 +134,8 @@ def _checks(study: Study) -> list[str]:
     if not study.settings.is_private:
         least = least_subjects(study)
         checks.append(
-            f"It goes on only if its cohort holds at least {least} subjects in each population, since the sums of "
-            "fewer could be solved for their regional measures. Full matrices count as many subjects each."
+            f"It goes on only if the smallest sum holds at least {least} subjects in each group, since the results "
+            "for fewer could be solved for their regional measures. That guards against accidents, and is no proof."
         )
     return checks
 
@@ -138,9 +150,8 @@ def _what_breaks(study: Study) -> list[str]:
         ]
     return [
         "All other members of a hospital's cohort, together with the coordinator, can work out what it sent.",
-        "A coordinator with one hospital on its side can set any sum to what it likes, and so falsify the result and "
-        "steer later questions. The lead of a consortium often runs both. Steering can rebuild subjects. Only "
-        "differential privacy gives a guarantee.",
+        "A hospital that alters its code can steer later questions, and so rebuild others' subjects. With the "
+        "coordinator it can also falsify the result. Only differential privacy gives a guarantee.",
         "Whoever holds the results of two studies that differ in one hospital or subject can subtract them.",
         *_what_holdings_show(study),
     ]
@@ -156,7 +167,7 @@ def _what_holdings_show(study: Study) -> list[str]:
 
 
 def _percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.01 else "Under 1%"
+    return f"{share:.0%}" if share >= 0.01 else "under 1%"
 
 
 def _differential_privacy(study: Study) -> list[str]:
@@ -165,12 +176,8 @@ def _differential_privacy(study: Study) -> list[str]:
         return [
             "Off. Sums and templates are exact, so someone who holds a subject's scan can test whether it took part."
         ]
-    shares: dict[str, float] = {}
-    for release in account.releases:
-        shares[release.what] = shares.get(release.what, 0) + release.share
     return [
         f"On, for adding or removing one subject: epsilon {account.epsilon:.3g} and delta {account.delta:g} "
         "for all that leaves a hospital together. A smaller epsilon protects more.",
         f"If every other hospital colludes with the coordinator: epsilon {account.epsilon_if_all_peers_collude:.3g}.",
-        *(f"{_percent(share)} of the budget goes to {name}." for name, share in shares.items()),
     ]

@@ -144,7 +144,7 @@ def result_of(study: Study, outcome: Outcome) -> StudyResult:
 
 @cache
 def versions() -> dict[str, str]:
-    libraries = ("numpy", "numba", "torch", "torch-geometric", "opacus", "cryptography", "pyzmq")
+    libraries = ("numpy", "matplotlib", "numba", "torch", "torch-geometric", "opacus", "cryptography", "pyzmq")
     return {"fedcbt-secure": __version__, "python": platform.python_version()} | {
         name: version(name) for name in libraries
     }

@@ -14,6 +14,7 @@ from ..observer import Observer
 from .attendance import Patience
 from .checkpoint import NAME, Checkpoint, damaged
 from .driver import Coordinator
+from .evidence import write_evidence
 from .status import SIGNED, StatusKeeper
 
 
@@ -48,6 +49,7 @@ def coordinate(
         observer.note(f"{doing} study {study.fingerprint}. Listening on {server.address}.")
         on_listening(server.address)
         coordinator.learn()
+        write_evidence(out, study, checkpoint)
         missing = coordinator.deliver(store)
         for name in checkpoint.signatures:
             status.seat(name, SIGNED)

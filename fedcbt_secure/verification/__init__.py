@@ -1,0 +1,1 @@
+"""Checking a study's folder with no key and no data."""

@@ -1,0 +1,114 @@
+"""Where a published file differs from the one recomputed here, by more than another machine's last bits."""
+
+import csv
+import io
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from ..text import shown
+
+# Training runs in 32 bits. An array's values near zero are held to a share of its largest.
+_RELATIVE, _OF_THE_LARGEST, _TINY = 1e-5, 1e-6, 1e-12
+_LONGEST_NUMBER = 32
+# These do not follow from the transcript. Checksums are checked against the files themselves.
+_NOT_DERIVED = ("checksum", "checksums", "versions")
+
+
+def differences(published: Path, recomputed: Path) -> list[str]:
+    """One phrase for each. A kind of file that is not known here must have the very same bytes."""
+    found, due = published.read_bytes(), recomputed.read_bytes()
+    if found == due:
+        return []
+    if published.suffix not in _READERS:
+        return ["its bytes are not those that follow from the transcript"]
+    try:
+        content = _READERS[published.suffix](found)
+    except Exception:  # each library raises kinds of its own
+        return ["it cannot be read"]
+    return list(_between(content, _READERS[published.suffix](due), ""))
+
+
+def _between(found: Any, due: Any, place: str) -> Iterator[str]:
+    if isinstance(due, Mapping) and isinstance(found, Mapping):
+        for key in (key for key in {**due, **found} if place or key not in _NOT_DERIVED):
+            yield from _between(found.get(key, _Absent), due.get(key, _Absent), f"{place}.{key}" if place else key)
+    elif isinstance(due, list) and isinstance(found, list):
+        for index, pair in enumerate(zip_longest(found, due, fillvalue=_Absent)):
+            yield from _between(*pair, f"{place}[{index}]")
+    elif isinstance(due, np.ndarray) and isinstance(found, np.ndarray):
+        yield from _between_arrays(found, due, place or "the array")
+    elif not _are_alike(found, due):
+        yield f"{place or 'it'} is {_said(found)}, and the transcript gives {_said(due)}"
+
+
+def _between_arrays(found: np.ndarray, due: np.ndarray, place: str) -> Iterator[str]:
+    if (found.shape, found.dtype) != (due.shape, due.dtype):
+        yield f"{place} is {found.dtype} {found.shape}, and the transcript gives {due.dtype} {due.shape}"
+        return
+    is_wrong = found != due
+    if due.dtype.kind == "f":
+        largest = np.abs(due[np.isfinite(due)]).max(initial=0)
+        is_wrong = ~np.isclose(found, due, _RELATIVE, _OF_THE_LARGEST * largest, equal_nan=True)
+    if is_wrong.any():
+        first = np.unravel_index(is_wrong.argmax(), due.shape)
+        yield (
+            f"{is_wrong.sum():,} of the values in {place} differ: {list(map(int, first))} is {found[first]}, and the "
+            f"transcript gives {due[first]}"
+        )
+
+
+def _are_alike(found: object, due: object) -> bool:
+    if isinstance(found, float) and isinstance(due, float):
+        both_nan = math.isnan(found) and math.isnan(due)
+        return both_nan or math.isclose(found, due, rel_tol=_RELATIVE, abs_tol=_TINY)
+    return type(found) is type(due) and found == due
+
+
+class _Absent:
+    """Stands for what only the other file has."""
+
+
+def _said(value: object) -> str:
+    return "absent" if value is _Absent else "something else" if isinstance(value, dict | list) else shown(value)
+
+
+def _table(content: bytes) -> dict[str, Any]:
+    """Cells by line and column. A line is named by its first cells that hold words, too."""
+    header, *rows = csv.reader(io.StringIO(content.decode()))
+    table: dict[str, Any] = {"the header": header}
+    for line, row in enumerate(rows, 2):
+        cells = list(map(_cell, row))
+        words = ", ".join(cell for cell in cells[:3] if isinstance(cell, str) and cell)
+        named = dict(zip(header, cells, strict=False)) if len(set(header)) == len(row) else cells
+        table[f"line {line} ({words})" if words else f"line {line}"] = named
+    return table
+
+
+def _cell(text: str) -> str | float:
+    with suppress(ValueError):
+        if len(text) < _LONGEST_NUMBER:  # a hash may look like a number
+            return float(text)
+    return text
+
+
+_READERS: dict[str, Callable[[bytes], Any]] = {
+    ".json": json.loads,
+    ".csv": _table,
+    ".npy": lambda content: np.load(io.BytesIO(content), allow_pickle=False),
+    ".npz": lambda content: dict(np.load(io.BytesIO(content), allow_pickle=False)),
+    ".safetensors": lambda content: safetensors.numpy.load(content) | _metadata(content),
+}
+
+
+def _metadata(content: bytes) -> dict[str, Any]:
+    """Each text that holds JSON is compared as JSON."""
+    texts = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__", {})
+    return {"metadata": {key: json.loads(text) if text[:1] in ("[", "{") else text for key, text in texts.items()}}

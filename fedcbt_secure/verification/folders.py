@@ -1,0 +1,270 @@
+"""`verify`: the signatures, the replayed transcript, and every file that follows from it."""
+
+import hashlib
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from ..analyses.plan import analyses_of
+from ..analyses.study_file import read_study
+from ..arguments import checked
+from ..core.course import Course, Rehearsal
+from ..core.fingerprint import fingerprint_of
+from ..core.study import Study
+from ..core.transcript import Transcript, final_statement
+from ..earlier.checkpoints import read_earlier_checkpoint
+from ..earlier.studies import read_earlier_study
+from ..errors import NotVerified, ProtocolError, StorageError
+from ..files import read_json
+from ..lab.local_study import SIMULATION
+from ..nodes.coordinator import checkpoint as checkpoints
+from ..nodes.coordinator.checkpoint import Checkpoint
+from ..nodes.coordinator.evidence import LISTING, STUDY, listing_of
+from ..results.folder import SUMMARY, population_folders, read_result, write_result
+from ..results.records import result_of, versions
+from ..results.summary import FORMAT
+from ..secagg import party
+from ..text import listing
+from .differences import differences
+
+_SHOWN_A_FILE = 3
+_OWN = "this-hospital."
+_PAGES, _FIGURES = (".html",), (".svg", ".png")
+_LIKE_RESULTS = (".csv", ".json", ".npy", ".npz", ".safetensors", *_PAGES, *_FIGURES)
+_EMBEDDED = re.compile(rb"base64,[A-Za-z0-9+/=]+")
+
+
+@dataclass(frozen=True, eq=False)
+class Verification:
+    """`findings` are what holds, and `limits` what was not or cannot be checked. `files` follow from the transcript.
+
+    `arrays` are the contents of a checkpoint from an earlier release, by name.
+    """
+
+    fingerprint: str
+    findings: list[str]
+    limits: list[str]
+    files: list[str] = field(default_factory=list)
+    arrays: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+
+
+class _Outsider:
+    """A witness with no key to check tags with. The hospitals' signatures say that they did."""
+
+    def open_key(self, *_: object) -> None: ...
+
+    check_sum = was_summed = open_key
+
+
+@checked()
+def verify(
+    folder: str | Path, *, checkpoint: str | Path | None = None, study: str | Path | None = None
+) -> Verification:
+    """Check that all that a study published follows from the transcript that its hospitals signed.
+
+    Raises a `FedCBTError` that names each changed file, sum or claim.
+
+    Args:
+        folder: the coordinator's output folder, or a simulation's. An earlier release's checkpoint is only listed.
+        checkpoint: the coordinator's checkpoint.msgpack, to check a hospital's folder against.
+        study: your own copy of the study file, in place of the one beside the checkpoint.
+
+    Example: `verify("result").fingerprint`
+    """
+    folder = Path(folder)
+    path = Path(checkpoint) if checkpoint else folder if folder.is_file() else folder / checkpoints.NAME
+    folder = folder.parent if folder.is_file() else folder
+    if not path.is_file():
+        raise StorageError(
+            f"There is no checkpoint at {path}. Give the coordinator's folder or, for a hospital's, name the "
+            "coordinator's file with --checkpoint."
+        )
+    if checkpoints.format_of(path) < checkpoints.FORMAT:
+        return _earlier(folder, path, Path(study) if study else None)
+    study_path = Path(study) if study else path.with_name(STUDY)
+    if not (study or study_path.exists()):
+        raise NotVerified(f"{study_path} is missing: the study has not ended, or the file was removed. Give --study.")
+    stated = read_study(study_path)
+    if not checkpoints.is_checkpoint_of(path, stated):
+        raise NotVerified(f"{study_path} was changed, or is not the study whose transcript {path} holds.")
+    with Checkpoint(stated, path, is_read_only=True) as held, tempfile.TemporaryDirectory() as scratch:
+        return _Verifying(stated, held, folder, Path(scratch)).run(path)
+
+
+class _Verifying:
+    """One folder's check. Each stage runs only if those before it found no fault, since it rests on them."""
+
+    def __init__(self, study: Study, checkpoint: Checkpoint, folder: Path, scratch: Path) -> None:
+        self._study, self._checkpoint, self._folder, self._scratch = study, checkpoint, folder, scratch
+        self._transcript = Transcript(Course(study, analyses_of(study), Rehearsal()), _Outsider())
+        self._files: list[str] = []
+        self._limits: list[str] = []
+
+    def run(self, path: Path) -> Verification:
+        _require_none([*self._listing_faults(path), *self._transcript_faults(path)])
+        _require_none(list(self._result_faults()))
+        _require_none([*self._page_faults(), *self._stray_files()])
+        return Verification(self._study.fingerprint, list(self._findings()), self._limits, self._files)
+
+    def _listing_faults(self, path: Path) -> Iterator[str]:
+        (self._scratch / LISTING).write_bytes(listing_of(self._checkpoint))
+        for folder in {self._folder, path.parent}:
+            if (folder / LISTING).exists():
+                yield from _faults_in(folder / LISTING, self._scratch / LISTING)
+        (self._scratch / LISTING).unlink()
+
+    def _transcript_faults(self, path: Path) -> Iterator[str]:
+        study, transcript, signatures = self._study, self._transcript, self._checkpoint.signatures
+        if self._checkpoint.is_cut_short:
+            yield f"{path} ends in the middle of a record."
+        for content in self._checkpoint:
+            try:
+                with np.errstate(all="ignore"):
+                    transcript.take(content)
+            except (ProtocolError, ArithmeticError, ValueError) as fault:
+                yield f"{path}: entry {transcript.position} ({checkpoints.summary_of(content)[0]}) is refused: {fault}"
+                return
+        if transcript.course.step or transcript.course.refusal:
+            yield f"{path} stops before the study's end. {transcript.course.refusal or 'Resume the coordinator.'}"
+            return
+        statement = final_statement(study, transcript.head)
+        if false := [name for name in signatures if not _is_signed(study, name, signatures[name], statement)]:
+            yield f"{path}: {listing(false, 20)} did not sign this transcript. A sum or a signature was changed."
+        if unsigned := [name for name in transcript.course.hospitals if name not in signatures]:
+            yield f"{path} has no signature by {listing(unsigned, 20)}. For one, run it and the coordinator again."
+
+    def _result_faults(self) -> Iterator[str]:
+        write_result(result_of(self._study, self._transcript.course.outcome), self._scratch)
+        self._files = _files_in(self._scratch)
+        for name in self._files:
+            if not (published := self._folder / name).is_file():
+                yield f"{published} is missing."
+                continue
+            yield from _faults_in(published, self._scratch / name)
+            if published.name == SUMMARY:
+                yield from _checksum_faults(published, self._scratch / name)
+
+    def _page_faults(self) -> Iterator[str]:
+        """Pages are drawn from the published files, which are now known to be right, so last bits do not matter."""
+        published = _files_in(self._folder)
+        if not any(name.endswith(_PAGES + _FIGURES) for name in published):
+            return
+        from ..report.study_report import build_report  # matplotlib is slow to import
+
+        for name in (*self._files, *(name for name in published if name == f"{_OWN}json")):
+            shutil.copyfile(self._folder / name, self._scratch / name)
+        build_report(self._scratch)
+        stated = read_result(next(iter(population_folders(self._folder).values()), self._folder)).summary.versions
+        draws_alike = all(stated.get(name) == versions()[name] for name in ("matplotlib", "numpy"))
+        if not draws_alike:
+            self._limits.append(
+                "The figures were drawn with other versions of Matplotlib or NumPy, and are not checked."
+            )
+        for name in (
+            name for name in _files_in(self._scratch) if name in published and name.endswith(_PAGES + _FIGURES)
+        ):
+            found, due = ((folder / name).read_bytes() for folder in (self._folder, self._scratch))
+            if draws_alike or name.endswith(_PAGES):
+                self._files.append(name)
+                if found != due and (draws_alike or _EMBEDDED.sub(b"", found) != _EMBEDDED.sub(b"", due)):
+                    yield f"{self._folder / name} is not what the results give. `fedcbt report` draws it anew."
+
+    def _stray_files(self) -> Iterator[str]:
+        """One that lies among the results, and looks like one, could be taken for one."""
+        due = _files_in(self._scratch)
+        places, others = {Path(name).parent for name in due}, []
+        for name in _files_in(self._folder):
+            if name in (checkpoints.NAME, STUDY, LISTING) or (name in due and not name.startswith(_OWN)):
+                continue
+            if Path(name).parent in places and name.endswith(_LIKE_RESULTS) and not name.startswith(_OWN):
+                yield f"{self._folder / name} is none of this study's results. Move it elsewhere."
+            others.append(name)
+        if others:
+            self._limits.append(f"Not part of the study's results, and not checked: {listing(others, 10)}.")
+
+    def _findings(self) -> Iterator[str]:
+        study, signers = self._study, self._study.in_order(self._checkpoint.signatures)
+        yield f"Signed by {len(signers)} of {len(study.names)} hospitals: {listing(signers, len(signers))}."
+        plan = listing((each.name for each in study.plan), len(study.plan))
+        yield f"The transcript's {self._transcript.position:,} entries follow the plan: {plan}."
+        yield f"Transcript: {self._transcript.head.hex()}"
+        if study.settings.is_private:
+            yield f"Its releases add up to epsilon {study.budget.epsilon():.3g} at delta {study.settings.delta:g}."
+        else:
+            yield "The study has no differential privacy, so its sums and results are personal data."
+        yield f"Every number and claim in {len(self._files):,} files follows from the transcript."
+        if dropped := [name for name in study.names if name not in signers]:
+            self._limits.append(f"Dropped from the study, and did not sign: {listing(dropped, len(dropped))}.")
+        if study.name == SIMULATION:
+            self._limits.append("This is a simulation: one process held every key, so the signatures prove nothing.")
+        self._limits.append(
+            "Anyone can make up a study with keys of their own, so ask a hospital for the fingerprint. That each one "
+            "used its true data, and added its noise, rests on its word."
+        )
+
+
+def _earlier(folder: Path, path: Path, study: Path | None) -> Verification:
+    held = read_earlier_checkpoint(path)
+    fingerprint = fingerprint_of(held.study)
+    if study and not ((stated := read_earlier_study(study)) and stated.digest == held.study):
+        raise NotVerified(f"{study} is not the study of {path}, whose fingerprint is {fingerprint}.")
+    findings = [
+        f"This checkpoint is in format {held.format}, from an earlier release, and holds {len(held.arrays):,} arrays.",
+        "Its chain of hashes is intact." if held.head else "It can be read whole. That format has no checksum.",
+        f"The result was delivered to {listing(held.delivered, 255) or 'no hospital'}.",
+    ]
+    if (folder / SUMMARY).exists():
+        for each in population_folders(folder).values() or [folder]:
+            summary = read_result(each).summary
+            if summary.fingerprint != fingerprint or summary.transcript not in ("", held.head.hex()):
+                raise NotVerified(f"The result in {each} is not of the transcript that {path} holds.")
+        findings.append("The result beside it names this study, and its templates are undamaged.")
+    limit = "Hospitals did not sign then, and the old plans are not run again, so no result is recomputed."
+    return Verification(fingerprint, findings, [limit], arrays=held.arrays)
+
+
+def _faults_in(published: Path, recomputed: Path) -> Iterator[str]:
+    found = differences(published, recomputed)
+    yield from (f"{published}: {each}." for each in found[:_SHOWN_A_FILE])
+    if more := len(found[_SHOWN_A_FILE:]):
+        yield f"{published}: {more:,} more differences."
+
+
+def _checksum_faults(summary: Path, recomputed: Path) -> Iterator[str]:
+    try:
+        stated = read_json(summary, FORMAT).get("checksums")
+    except StorageError as fault:
+        yield str(fault)
+        return
+    files = (summary.parent / name for name in read_json(recomputed, FORMAT)["checksums"])
+    due = {
+        path.relative_to(summary.parent).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in files
+        if path.is_file()
+    }
+    if stated != due:
+        wrong = [name for name in due if not isinstance(stated, dict) or stated.get(name) != due[name]]
+        yield f"{summary}: its checksums are not those of {listing(wrong) or 'the files beside it'}."
+
+
+def _is_signed(study: Study, name: str, signature: bytes, statement: bytes) -> bool:
+    try:
+        party.verify(study.identities, name, signature, statement)
+    except ProtocolError:
+        return False
+    return True
+
+
+def _files_in(folder: Path) -> list[str]:
+    names = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return sorted(name.as_posix() for name in names if not any(part.startswith(".") for part in name.parts))
+
+
+def _require_none(faults: Sequence[str]) -> None:
+    if faults:
+        raise NotVerified("This folder does not verify.", *faults)
