@@ -50,8 +50,9 @@ def read_study(path: Path) -> Study:
             f"successor with `fedcbt study new --from {path} --out NEW.toml`, and have every hospital approve that."
         )
     content = msgspec.structs.asdict(read_toml(path, _StudyFile, "study file", FORMAT))
-    listed, _ = content.pop("analyses"), content.pop("predecessor")
-    study = Study(**content | {"plan": ()})
+    listed = content.pop("analyses")
+    del content["predecessor"], content["plan"]
+    study = Study(**content)
     study.require_protection()
     try:
         study = planned(study)

@@ -322,7 +322,9 @@ class Ledger:
 
     def _lock_of(self, study: bytes) -> BaseFileLock | None:
         path = self._file.path
-        return path and FileLock(path.with_name(f".{path.name}.{study.hex()[:16]}.lock"), timeout=0, thread_local=False)
+        if path is None:
+            return None
+        return FileLock(path.with_name(f".{path.name}.{study.hex()[:16]}.lock"), timeout=0, thread_local=False)
 
     def _is_waiting(self, study: bytes) -> bool:
         """Whether the process that reserved a study's epsilon still lives."""

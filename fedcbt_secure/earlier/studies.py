@@ -125,14 +125,16 @@ class EarlierStudy(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omi
     @property
     def chosen(self) -> dict[str, Any]:
         """The settings that its author did not leave at their defaults."""
-        chosen = msgspec.to_builtins(self.settings)
-        if self.format == 1 and chosen["reply_interval"] == _FIRST_REPLY_INTERVAL:
-            del chosen["reply_interval"]
-        return chosen
+        usual = EarlierSettings(reply_interval=_FIRST_REPLY_INTERVAL if self.format == 1 else None)
+        return {
+            name: each for name, each in msgspec.structs.asdict(self.settings).items() if each != getattr(usual, name)
+        }
 
     def in_todays_terms(self) -> Study:
         """To write a successor from. It has no plan, and another fingerprint."""
-        return Study(**msgspec.structs.asdict(self) | {"settings": Settings(**self.chosen)})
+        fields = msgspec.structs.asdict(self)
+        fields["settings"] = Settings(**self.chosen)
+        return Study(**fields)
 
 
 class _AnyStudy(msgspec.Struct):
