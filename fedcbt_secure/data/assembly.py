@@ -126,10 +126,9 @@ def assemble(
         findings.notes.append(f"{len(repeated)} repeated subjects were settled by the rule '{options.repeated}'.")
     used = [{"first": own[:1], "last": own[-1:]}.get(options.repeated or "", own) for own in people]
     ids = _ids(scans, used)
-    is_kept = np.ones(len(ids), bool)
-    for person in repeated if options.repeated == "drop" else ():
+    is_kept = ~np.isin(np.arange(len(ids)), repeated if options.repeated == "drop" else [])
+    for person in np.flatnonzero(~is_kept).tolist():
         findings.leave_out(ids[person], "occurs more than once")
-        is_kept[person] = False
 
     hemispheres = {}
     for side, grid in grids.items():
@@ -211,11 +210,9 @@ def _usable_rows(grid: _Grid, is_kept: np.ndarray, ids: Sequence[str], side: str
     if not is_usable.any():
         raise _nobody_usable(grid, is_lacking[is_kept], side)
     for row in np.flatnonzero(is_kept & ~is_usable).tolist():
-        subject, reason = ids[row], f"no {listing(views[missing[row] == slots], 3)}"
-        if slots not in missing[row]:
-            lacking = listing(_lacking(grid, grid.values[row, is_lacking[row]]), 2)
-            subject, reason = f"{subject} ({lacking})" if lacking else subject, "too much of a view is missing"
-        findings.leave_out(subject, f"{side}: {reason}".removeprefix(": "))
+        absent, lacking = views[missing[row] == slots], _lacking(grid, grid.values[row, is_lacking[row]])
+        reason = f"no {listing(absent, 3)}" if len(absent) else f"too much is missing: {listing(lacking, 2) or 'edges'}"
+        findings.leave_out(ids[row], f"{side}: {reason}".removeprefix(": "))
     for row in np.flatnonzero(is_usable & missing.any(axis=1)).tolist():
         findings.missing_cells[ids[row]] = findings.missing_cells.get(ids[row], 0) + int(missing[row].sum())
     if missing[is_usable].any(axis=1).all() and (nowhere := _lacking(grid, np.fmax.reduce(grid.values))):

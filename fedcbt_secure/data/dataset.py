@@ -54,13 +54,7 @@ class Dataset:
     @checked()
     def column(self, name: str) -> dict[str, str]:
         """Each subject's value in a phenotype column; subjects without one are absent."""
-        return self._values(name, self.codebook)
-
-    def _values(
-        self, column: str, codebook: Codebook, variable: str = "", *, is_category: bool = False
-    ) -> dict[str, str]:
-        values = column_values(self.phenotypes, column, codebook, variable, is_category=is_category)
-        return {subject: values[subject] for subject in self.ids if subject in values}
+        return column_values(self.phenotypes, name, self.codebook)
 
     @checked()
     def populations(
@@ -107,7 +101,7 @@ class Dataset:
                 )
 
     def _covariate(self, name: str, column: str, members: set[str]) -> dict[str, str]:
-        values = self._values(column, self.codebook, name)
+        values = column_values(self.phenotypes, column, self.codebook, name)
         if members.isdisjoint(values):
             raise DataError(f"No subject has a value for '{printable(column)}'. Choose another covariate.")
         for subject in sorted(members - values.keys()):
@@ -115,7 +109,7 @@ class Dataset:
         return values
 
     def _outcome(self, name: str, column: str) -> dict[str, float]:
-        cells = self._values(column, self.codebook, name)
+        cells = column_values(self.phenotypes, column, self.codebook, name)
         if not cells:
             raise DataError(f"No subject has a value for '{printable(column)}'. Choose another outcome.")
         numbers = {subject: number for subject, cell in cells.items() if (number := number_in(cell)) is not None}
@@ -129,7 +123,8 @@ class Dataset:
 
     def _group_members(self, column: str, groups: Mapping[str, Codes] | None) -> dict[str, set[str]]:
         # A code such as -1 may be a group's here, and mean 'missing' in other columns.
-        values = self._values(column, replace(self.codebook, missing={}) if groups else self.codebook, is_category=True)
+        codebook = replace(self.codebook, missing={}) if groups else self.codebook
+        values = column_values(self.phenotypes, column, codebook, is_category=True)
         groups = groups or {f"{column}_{code}": [code] for code in sorted(set(values.values()))}
         if not 1 <= len(groups) <= _MOST_GROUPS:
             raise DataError(

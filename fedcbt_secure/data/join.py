@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import pandas as pd
@@ -121,6 +122,7 @@ def _timepoint(name: str) -> str:
     return name.casefold().partition(".long.")[0]
 
 
+@lru_cache(maxsize=2**17)
 def _spelling(name: str) -> str:
     """BIDS allows no punctuation in an id, so NDAR_INV01 becomes sub-NDARINV01."""
     return re.sub(r"(?<!\d)[\W_]+|[\W_]+(?!\d)", "", person_key(unicodedata.normalize("NFKC", name).rstrip(".")))
@@ -162,7 +164,8 @@ def _by_one_rule(names: Sequence[str], cells: Sequence[str]) -> tuple[Rows, str,
             if len(lost := {_letters_lost(name, key) for name in set(ids) if (key := shorter(name))}) > 1:
                 letters = listing(sorted(filter(None, lost)), 3)
                 return nobody, "", f" A match without the letters {letters} would be ambiguous. Spell the ids alike."
-        torn = {key for ids, rows in sides for key in shared if _are_several_people({ids[at] for at in rows[key]})}
+        crowded = ((key, {ids[at] for at in rows[key]}) for ids, rows in sides for key in shared if rows[key][1:])
+        torn = {key for key, spellings in crowded if _are_several_people(spellings)}
         rows = [[] if (key := own_key(name)) in torn else theirs.get(key, []) for name in names]
         return rows, rule, f" Only exact ids count for {len(torn):,} that are ambiguous otherwise." * bool(torn)
     return nobody, "", ""
@@ -184,7 +187,7 @@ def _letters_lost(name: str, key: str) -> str:
 
 
 def _are_several_people(names: set[str]) -> bool:
-    return len(names) > 1 and max(len(set(map(person_key, names))), len(set(map(id_prefix, names)) - {""})) > 1
+    return max(len(set(map(person_key, names))), len(set(map(id_prefix, names)) - {""})) > 1
 
 
 class _Visits:
@@ -224,7 +227,7 @@ class _Visits:
 
     def _of_visit(self, rows: list[int], own: set[str], everyone: list[set[str]], is_by_scan: bool) -> list[int]:
         """`own` is what the scan says of its visit, and `everyone` the same for each scan that these rows fit."""
-        if is_by_scan and len(rows) == len(everyone) == 1:
+        if len(rows) == 1 and (not self.theirs[rows[0]] | own or (is_by_scan and len(everyone) == 1)):
             return rows
         if shared := max(len(own & self.theirs[row]) for row in rows):
             rows = [row for row in rows if len(own & self.theirs[row]) == shared]

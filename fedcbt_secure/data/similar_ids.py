@@ -65,20 +65,13 @@ def _stems(name: str) -> Iterator[str]:
     yield name
     if marked := _MARKED.fullmatch(name):
         yield marked[1] or marked[2]
-    for number in _NUMBER.finditer(name):
-        stem, ending = name[: number.end()], name[number.end() :]
-        if _can_follow(stem, ending) and _is_a_persons(stem, len(number[0]), ending):
-            yield stem
-
-
-def _can_follow(stem: str, ending: str) -> bool:
-    """Random codes such as NDARAB123CD4 share beginnings by chance, so few endings count without a separator."""
-    return bool(re.match(r"[\W_]", ending) or (_GLUED_ENDING.fullmatch(ending) and _ONE_NUMBER.fullmatch(stem)))
-
-
-def _is_a_persons(stem: str, digits: int, ending: str) -> bool:
-    """In 002_S_0295, S01_01 or 1001-004, the first number is a site's. `digits` is its length."""
-    if is_surely_an_id(stem) or (looks_like_an_id(stem) and digits > 2):
-        return not re.match(r"_s_\d{4}", ending)
-    is_longest = all(len(later) < min(digits, 3) for later in _NUMBER.findall(ending))
-    return is_longest and (digits > 2 or (digits == 2 and (looks_like_an_id(stem) or stem.isdigit())))
+    for number in _NUMBER.finditer(name.rstrip("0123456789")):
+        stem, ending, digits = name[: number.end()], name[number.end() :], len(number[0])
+        # Random codes such as NDARAB123CD4 share beginnings by chance, so few endings count without a separator.
+        if not (re.match(r"[\W_]", ending) or (_GLUED_ENDING.fullmatch(ending) and _ONE_NUMBER.fullmatch(stem))):
+            continue
+        # In 002_S_0295, S01_01 or 1001-004, the first number is a site's.
+        if is_surely_an_id(stem) or (looks_like_an_id(stem) and digits > 2):
+            yield from [stem] * (not re.match(r"_s_\d{4}", ending))
+        elif all(len(later) < min(digits, 3) for later in _NUMBER.findall(ending)):
+            yield from [stem] * (digits > 2 or (digits == 2 and (looks_like_an_id(stem) or stem.isdigit())))

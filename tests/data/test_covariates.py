@@ -97,4 +97,6 @@ def test_inspect_stops_where_a_study_would(tmp_path, capsys, age, options, words
 def test_inspect_names_what_a_hospital_would_refuse(tmp_path, capsys):
     (tmp_path / "t.csv").write_text("id,lh_cuneus_thickness,lh_insula_thickness\na,21,30\n")
     main(["inspect", str(tmp_path)])
-    assert re.search(r"refuse this: There are under 10.*refuse this: The view 'thickness'", capsys.readouterr().out, re.S)
+    assert re.search(
+        r"refuse this: There are under 10.*refuse this: The view 'thickness'", capsys.readouterr().out, re.S
+    )

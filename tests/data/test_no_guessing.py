@@ -188,7 +188,7 @@ def test_a_missing_parcel_leaves_its_subject_out_by_name(gap):
     dataset = read(".")
     assert (dataset.ids, dataset.findings.left_out) == (
         ["P101", "P103"],
-        {"too much of a view is missing": ["P102 (c)"]},
+        {"too much is missing: c": ["P102"]},
     )
     assert weights(read(".", skip_regions="c").subjects) == [1, 9, 3]
 
@@ -199,7 +199,7 @@ def test_rows_without_ids_stay_numbered_from_one():
     np.save("all.npy", graphs.T)
     dataset = read(".")
     assert (dataset.ids, weights(dataset.subjects)) == (["row 1", "row 2"], [1, 3])
-    assert dataset.findings.left_out == {"too much of a view is missing": ["row 2 (region 1)"]}
+    assert dataset.findings.left_out == {"too much is missing: region 1": ["row 2"]}
 
 
 @pytest.mark.parametrize("rule", [None, "mean", "sum", "lower"])

@@ -137,7 +137,7 @@ def test_a_view_without_an_edge_leaves_its_subject_out_but_zero_curvature_is_a_v
         tmp_path, "\n".join(["id,lh_cuneus_thickness,lh_insula_thickness,lh_cuneus_curvind,lh_insula_curvind", *rows])
     )
     assert dataset.subjects.ids == ("f",) and dataset.subjects.values[0, 1, 0] == 0
-    assert dataset.findings.left_out == {"lh: too much of a view is missing": [f"{name} (cuneus)" for name in "abcde"]}
+    assert dataset.findings.left_out == {"lh: too much is missing: cuneus": list("abcde")}
 
 
 def test_gross_outliers_are_flagged_and_kept(tmp_path):

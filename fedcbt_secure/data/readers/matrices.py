@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import DataError
 from ..records import Unusable
-from ..subjects import MAX_REGIONS, MAX_VIEWS, check_limits
+from ..subjects import MAX_REGIONS, check_limits
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -68,25 +68,14 @@ def arranged(raw: Matrices, axes: Sequence[str]) -> Matrices:
         if len(raw.views) == len(values) > 1 and len(raw.ids) != len(values):
             return replace(raw, values=np.moveaxis(values, 0, 2)[None])
         return replace(raw, values=values[..., None], rows="subjects" if raw.ids else "open")
-    if pair != (1, 2) and not _subjects_come_first(raw, values.shape[0], values.shape[3], pair):
-        values = values.swapaxes(0, 3)
+    if pair != (1, 2):
+        form = "region,region,{}" if pair[0] == 0 else "{},region,region"
+        raise DataError(
+            f"{raw.path} has shape {raw.values.shape}, not [subjects, regions, regions, views]. Say which axis is "
+            f"which: --axes {form.format('view,subject')} for {values.shape[3]} subjects, or "
+            f"--axes {form.format('subject,view')} for {len(values)}."
+        )
     return replace(raw, values=values, rows="subjects")
-
-
-def _subjects_come_first(raw: Matrices, first: int, second: int, pair: tuple[int, int]) -> bool:
-    def fits(subjects: int, views: int) -> bool:
-        is_labelled_so = len(raw.ids) in (0, subjects) and len(raw.views) in (0, views)
-        return is_labelled_so and views <= MAX_VIEWS and (subjects > 1 or views == 1 or bool(raw.ids or raw.views))
-
-    if fits(first, second) != fits(second, first) or first == second == 1:
-        return fits(first, second)
-    form = "region,region,{}" if pair[0] == 0 else "{},region,region"
-    raise DataError(
-        f"{raw.path} has shape {raw.values.shape}, not [subjects, regions, regions, views], and that can be read in "
-        "two ways. Say which: "
-        f"--axes {form.format('view,subject')} for {second} subjects with {first} views; "
-        f"--axes {form.format('subject,view')} for {first} subjects with {second} views."
-    )
 
 
 def no_networks(shape: tuple[int, ...]) -> str:

@@ -183,7 +183,7 @@ def _cell_text(cell: object) -> str:
 
 
 def _find_table(name: str, text: str) -> Sheet | None:
-    lines = [line for line in text.split("\n") if line.strip(' \t,;|"\x1a') and not re.match("sep=.$", line)]
+    lines = [line for line in text.split("\n") if line.lstrip(' \t,;|"\x1a') and line[:-1] != "sep="]
     sample = lines[:_SAMPLE_LINES]
     separator = _separator([line for line in sample if not _is_comment(line)] or sample)
     try:
@@ -191,15 +191,17 @@ def _find_table(name: str, text: str) -> Sheet | None:
     except csv.Error:
         return None
     top = _header_row(sample, rows)
-    body = [line for line in lines[top + 1 :] if not _is_comment(line)]
+    body = lines[top + 1 :]
+    comments = [line for line in body if line[0] == "#" and _is_comment(line)]
+    body = [line for line in body if not _is_comment(line)] if comments else body
     if top == len(sample) or not body:
         return None
     header = ["" if cell in _SPREADSHEET_ERRORS else clean(clean(cell).lstrip("# ")) for cell in rows[top]]
     # R writes no header over its column of row names.
     if all(len(row) == len(header) + 1 and row[-1] for row in rows[top + 1 :]):
         header.insert(0, "")
-    comments = [line.split(separator) for line in lines[top + 1 :] if _is_comment(line)]
-    commented_out = [row[0] for row in comments if len(row) >= len(header) and is_numeric(row[-2:])]
+    cells = (line.split(separator) for line in comments)
+    commented_out = [row[0] for row in cells if len(row) >= len(header) and is_numeric(row[-2:])]
     return Sheet(name, separator, header, body, commented_out=commented_out)
 
 

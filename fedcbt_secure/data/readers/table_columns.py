@@ -32,10 +32,8 @@ class ColumnNames:
         """The names that are regional measures, by position; none unless there are two regions."""
         if self.given:
             # A side that is glued to a name is spelt one way throughout: Lhippo is not lh and ippo.
-            readings = [
-                self._as_given(names, hint, sides)
-                for sides in (_SIDES if "{hemisphere}{" in self.given else [ANY_SIDE])
-            ]
+            spellings = _SIDES if "{hemisphere}{" in self.given else [ANY_SIDE]
+            readings = [self._as_given(names, hint, sides) for sides in spellings]
             return max(readings, key=lambda columns: (len(columns) - len(_regions(columns)), len(columns)))
         if self.subcortical:
             found = {place: _structure(name, hint.measure or "volume") for place, name in enumerate(names)}
@@ -118,10 +116,8 @@ def _parsed(names: Sequence[str], hint: Hint, accepts: Accepts, source: str) -> 
         if column := parse_column(name, hint, accepts):
             columns[place] = column
             regions.add(column.region)
-            if len(regions) > 4 * MAX_REGIONS:
-                raise DataError(
-                    f"{source} has over {4 * MAX_REGIONS:,} regions; the limit is {MAX_REGIONS:,}. Use a coarser atlas."
-                )
+        if len(regions) > 4 * MAX_REGIONS:
+            raise DataError(f"{source} has over {MAX_REGIONS:,} regions, which is the limit. Use a coarser atlas.")
     return columns
 
 

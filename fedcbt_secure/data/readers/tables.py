@@ -1,9 +1,11 @@
 """What kind of table a sheet is."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+
+import pandas as pd
 
 from ..atlases import atlas_named
 from ..cells import clean
@@ -51,48 +53,32 @@ def _hint(path: Path, title: str, stated: Hint, assumed_view: str, options: Read
     return Hint(name.hemisphere or guessed.hemisphere, atlas_named(name.atlas) or guessed.atlas, measure)
 
 
-def _records(wide: Wide, path: Path, options: ReadOptions, findings: Findings) -> list[Record]:
+def _records(wide: Wide, path: Path, options: ReadOptions, findings: Findings) -> Iterator[Record]:
     """With the subject, the site and the visit that the file's name gives."""
     name = named_by_layout(path, options.layout) or without_marks(Path(wide.sheet.name).name)[1]
-    records = []
-    for record in (
-        part for whole in (read_wide(*wide, options, findings) if wide.columns else ()) for part in _parts(whole)
-    ):
-        ids = record.ids if record.has_ids or not name.subject else [name.subject] * len(record.ids)
-        ids, people = (
-            [name._replace(subject=each).id for each in column] if name.site else column
-            for column in (ids, record.people)
-        )
+    site = f"{name.site}_" if name.site else ""
+    for record in read_wide(*wide, options, findings) if wide.columns else ():
+        ids = [site + (each if record.has_ids else name.subject or each) for each in record.ids]
+        record = replace(record, ids=ids, people=[site + each for each in record.people])
         visits = record.visits or ([name.visit] * len(ids) if name.visit else [])
-        records.append(
-            replace(record, ids=ids, people=people, visits=visits, has_ids=record.has_ids or bool(name.subject))
-        )
-    return records
+        yield from _parts(replace(record, visits=visits, has_ids=record.has_ids or bool(name.subject)))
 
 
-def _parts(record: Record) -> list[Record]:
+def _parts(record: Record) -> Iterator[Record]:
     """A table may have a row for each hemisphere or measure of a scan, and a column that says which."""
-    if record.details is None:
-        return [record]
-    roles = roles_in(list(record.details))
-    sides = measures = [""] * len(record.ids)
-    if "hemisphere" in roles and not record.hemisphere:
-        sides = [HEMISPHERES.get(clean(cell).casefold(), "") for cell in record.details.iloc[:, roles["hemisphere"]]]
-    if "measure" in roles and len(record.views) == 1:
-        measures = [MEASURES.get(name_key(clean(cell)), "") for cell in record.details.iloc[:, roles["measure"]]]
-    # A column of that name may also be a phenotype, such as the side of a lesion. Then nobody has two values in it.
-    sides, measures = (
-        cells if all(cells) and differs(record.ids, cells) else [""] * len(cells) for cells in (sides, measures)
-    )
-    kinds = list(zip(sides, measures, strict=True))
-    return [
-        replace(
-            record.keeping([kind == (side, measure) for kind in kinds]),
-            hemisphere=side or record.hemisphere,
-            views=(measure,) if measure else record.views,
-        )
-        for side, measure in dict.fromkeys(kinds)
-    ]
+    details = pd.DataFrame(record.details)
+
+    def column(role: str, known: dict[str, str], is_open: bool) -> list[str]:
+        """A column of that name may be a phenotype, such as the side of a lesion. Then nobody has two values in it."""
+        place = roles_in(list(details)).get(role) if is_open else None
+        cells = [] if place is None else [known.get(name_key(clean(cell)), "") for cell in details.iloc[:, place]]
+        return cells if cells and all(cells) and differs(record.ids, cells) else [""] * len(record.ids)
+
+    sides = column("hemisphere", HEMISPHERES, not record.hemisphere)
+    kinds = list(zip(sides, column("measure", MEASURES, len(record.views) == 1), strict=True))
+    for side, measure in dict.fromkeys(kinds):
+        part = record.keeping([kind == (side, measure) for kind in kinds])
+        yield replace(part, hemisphere=side or record.hemisphere, views=(measure,) if measure else record.views)
 
 
 def named_after_files(records: Sequence[tuple[Path, Record]], options: ReadOptions, findings: Findings) -> list[Record]:
@@ -100,10 +86,7 @@ def named_after_files(records: Sequence[tuple[Path, Record]], options: ReadOptio
     paths = list(dict.fromkeys(path for path, _ in records))
     if len(paths) > 1 and all(len(record.ids) == 1 and not record.has_ids for _, record in records):
         name_of = dict(zip(paths, names_of(paths, options), strict=True))
-        return [
-            replace(record, ids=[name_of[path].id], visits=[name_of[path].visit], has_ids=True)
-            for path, record in records
-        ]
+        return [replace(r, ids=[name_of[at].id], visits=[name_of[at].visit], has_ids=True) for at, r in records]
     for source in dict.fromkeys(record.source for _, record in records if not record.has_ids):
         findings.notes.append(f"{source} has no id column, so each row counts as a person. See --id-column.")
     return [record for _, record in records]
@@ -113,8 +96,6 @@ def check_not_an_edge_list(sheet: Sheet) -> None:
     """By the names of its two ends, or without a header by three columns of which two count the nodes."""
     header = sheet.header[:200]
     is_named = _EDGE_ENDS.search(" ".join(map(name_key, header[:5]))) and not any(map(parse_column, header))
-    is_bare = len(header) == 3 < len(sheet.lines) and all(
-        "".join(row[:2]).isdigit() for row in [header, *sheet.rows(20)]
-    )
-    if is_named or is_bare:
+    is_narrow = len(header) == 3 < len(sheet.lines)
+    if is_named or (is_narrow and all("".join(row[:2]).isdigit() for row in [header, *sheet.rows(20)])):
         raise Unusable(EDGE_LIST)

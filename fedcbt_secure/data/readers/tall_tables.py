@@ -99,10 +99,8 @@ def widened(sheet: Sheet, hint: Hint, names: ColumnNames, options: ReadOptions, 
         return _from_transposed(table, rest)
     ids = named_places(header, options.id_column)
     ids = ids or [place for place in rest if is_id_name(header[place]) or is_person_name(header[place])]
-    ids = (
-        ids or [place for place in rest if may_name_ids(header[place]) and frame[place].duplicated().mean() >= 0.5][:1]
-    )
-    if ids and frame[ids[0]].duplicated().mean() < 0.5:
+    repeating = [at for at in ids or rest if (ids or may_name_ids(header[at])) and frame[at].duplicated().mean() >= 0.5]
+    if (ids := ids or repeating[:1]) and ids[0] not in repeating:
         return None  # phenotypes may have a column named region too, but only one row a subject
     measured = [place for place in rest if name_key(header[place]) in {*MEASURES, *map(name_key, options.views)}]
     if measured or "value" in roles:
@@ -144,9 +142,7 @@ def _columns(table: _Tall, keys: Sequence[tuple[str, str, str]]) -> dict[int, Co
         found = table.names.among([keys[place][1] for place in places], own, table.sheet.name, "any")
         columns |= {places[index]: column for index, column in found.items()}
     if not columns:
-        raise Unusable(
-            "rows of regions that do not say what was measured. Say it with --views, as in --views thickness"
-        )
+        raise Unusable("rows of regions that name no measure. Say it with --views, as in --views thickness")
     return dict(sorted(columns.items()))
 
 

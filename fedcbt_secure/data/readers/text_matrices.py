@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -46,22 +47,16 @@ def matrix_in(sheet: Sheet, path: Path, options: ReadOptions) -> Matrices | None
     if is_bare or 2 * len(set(top) & {row[0] for row in rows}) > len(top):
         _check_widths(rows)
     found = _square(rows, sheet, options) if len({len(row) for row in rows}) == 1 else None
-    if found is None and is_bare:
+    if is_bare and not found:
         raise Unusable(no_networks((len(rows), len(rows[0]))))
-    if found is None:
-        return None
-    values, labels = found
-    return Matrices(path=path, values=values[None, ..., None], regions=labels, variable=sheet.title)
+    return found and Matrices(path=path, values=found[0][None, ..., None], regions=found[1], variable=sheet.title)
 
 
 def _grid(sheet: Sheet) -> Rows:
-    """The cells without totals and empty margins. A triangle whose rows stop at the diagonal is filled up."""
+    """The cells without totals and empty margins."""
     rows = [sheet.header, *(row for row in sheet.rows() if not is_summary(row[0]))]
     while len(rows) > len(sheet.header) and not is_numeric(rows[-1][:1]) and not any(rows[-1][1:]):
         rows.pop()  # a footnote
-    widths = [len(row) for row in rows[not is_numeric(rows[0]) :]]
-    if widths and widths == list(range(widths[0], widths[0] + len(widths))):
-        rows = [row + [""] * (len(rows[-1]) - len(row)) for row in rows]
     if len({len(row) for row in rows}) > 1 or len(rows[0]) < len(rows):
         return rows
     # An empty column is a margin if there are too many, and else the diagonal's end or a missing parcel.
@@ -78,65 +73,41 @@ def _unlike_labels(side: Sequence[str], columns: Sequence[str], name: str) -> Da
 
     return DataError(
         f"The labels of the matrix in {name} differ. Rows without a column: {unmatched(side, columns)}. Columns "
-        f"without a row: {unmatched(columns, side)}. Give the rows and the columns the same labels."
+        f"without a row: {unmatched(columns, side)}. Give the rows and the columns the same labels, in one order."
     )
 
 
 def _square(rows: Rows, sheet: Sheet, options: ReadOptions) -> tuple[np.ndarray, list[str]] | None:
-    def numbers(cells: Rows) -> np.ndarray:
-        return _numbers(cells, sheet, options)
-
-    top, side, width = rows[0], [clean(row[0]) for row in rows], len(rows[0])
+    """The shape says which margins hold labels. With only one, a table of subjects is told apart by its asymmetry."""
+    numbers = partial(_numbers, sheet=sheet, options=options)
+    top, side, spare = rows[0], [clean(row[0]) for row in rows], len(rows) - len(rows[0])
     if len(rows) < 2 or not any(is_numeric(row[1:]) for row in rows[1:4]):
         return None
-    if len(rows) == width + 1 and is_numeric(side[1:]) and not is_id_name(top[0]):
-        if not is_numeric(top):
-            # Subjects' rows of regional measures can be as many as the regions.
-            if any(map(parse_column, top)) and not all(map(is_numeric, zip(*rows[1:], strict=True))):
-                return None
-            values = numbers(rows[1:])
-            return (values, top) if is_undirected(values) or not any(map(parse_column, top)) else None
-        if _are_codes(top) and (_counts_up(top) or is_undirected(numbers(rows[1:]))):
+    if spare == 1 and is_numeric(side[1:]) and not is_id_name(top[0]) and (_are_codes(top) or not is_numeric(top)):
+        is_open = not _counts_up(top) if is_numeric(top) else any(map(parse_column, top))
+        if not is_open or (all(map(is_numeric, zip(*rows[1:], strict=True))) and is_undirected(numbers(rows[1:]))):
             return numbers(rows[1:]), top
-    if len(rows) == width - 1 and is_numeric(top[1:]) and (not is_numeric(side) or _are_codes(side)):
-        values = numbers([row[1:] for row in rows])
-        return (values, side) if is_undirected(values) else None
-    if len(rows) != width:
-        if 2 * len(set(top[1:]) & set(side[1:])) >= width and not is_numeric(top):
-            raise _unlike_labels(side[1:], top[1:], sheet.name)
-        return None
-    has_diagonal = any(clean(row[place]) for place, row in enumerate(rows) if place)
+    if spare == -1 and is_numeric(top[1:]) and (_are_codes(side) or not is_numeric(side)):
+        return (values, side) if is_undirected(values := numbers([row[1:] for row in rows])) else None
+    has_diagonal = any(clean(row[place]) for place, row in enumerate(rows[: len(top)]) if place)
     has_codes = _are_codes(top[1:]) and not re.match(r"[-+]?[\d.]|inf", top[0], re.IGNORECASE)
     if is_numeric(top) and is_numeric(side) and not (has_codes and (has_diagonal or _counts_up(top[1:]))):
-        return numbers(rows), []
-    return _labelled([row[1:] for row in rows[1:]], top, side[1:], sheet, options)
-
-
-def _labelled(
-    cells: Rows, top: Sequence[str], side: list[str], sheet: Sheet, options: ReadOptions
-) -> tuple[np.ndarray, list[str]] | None:
-    columns = list(top[1:])
+        return None if spare else (numbers(rows), [])
+    cells, columns, side = [row[1:] for row in rows[1:]], top[1:], side[1:]
     column_keys, row_keys = list(map(_label_key, columns)), list(map(_label_key, side))
-    if all(re.fullmatch(rf"{re.escape(row)}(\.\d+)?", column) for row, column in zip(side, columns, strict=True)):
-        return _numbers(cells, sheet, options), side  # R and pandas number the columns' repeated names
-    if sorted(column_keys) == sorted(row_keys):
-        if column_keys != row_keys and len(set(row_keys)) < len(row_keys):
-            raise DataError(f"Labels repeat in {sheet.name}, in another order down than across. Put both in one order.")
+    if not spare and all(re.fullmatch(rf"{re.escape(a)}(\.\d+)?", b) for a, b in zip(side, columns, strict=True)):
+        return numbers(cells), side  # R and pandas number the columns' repeated names
+    if column_keys == row_keys or (sorted(column_keys) == sorted(set(row_keys)) and not spare):
         order = range(len(side)) if column_keys == row_keys else list(map(row_keys.index, column_keys))
-        is_mangled = any(name_key(column) != name_key(side[row]) for column, row in zip(columns, order, strict=True))
-        labels = [side[row] for row in order] if is_mangled else columns
-        return _numbers([cells[row] for row in order], sheet, options), labels
+        return numbers([cells[row] for row in order]), [side[row] for row in order]
     if 2 * len(set(column_keys) & set(row_keys)) >= len(set(column_keys)):
         raise _unlike_labels(side, columns, sheet.name)
-    if is_id_name(top[0]) or corner_of(top)[0] is not None or not all(map(is_numeric, cells)):
+    if spare or is_id_name(top[0]) or corner_of(top)[0] is not None or not all(map(is_numeric, cells)):
         return None
     # R and pandas number whichever side has no names.
-    values = _numbers(cells, sheet, options)
     is_counted = _is_counted(side) and not top[0] and not any(map(parse_column, columns))
-    if not (is_undirected(values) or is_counted):
-        return None
-    named = [labels for labels in (columns, side) if not _is_counted(labels)]
-    return values, named[0] if named else []
+    labels = next((each for each in (columns, side) if not _is_counted(each)), [])
+    return (values, labels) if is_undirected(values := numbers(cells)) or is_counted else None
 
 
 def _label_key(label: str) -> str:

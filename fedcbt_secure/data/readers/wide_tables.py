@@ -73,9 +73,7 @@ def read_wide(
 def _check_size(sheet: Sheet, columns: Mapping[int, Column], options: ReadOptions) -> None:
     """From the header, before any number is parsed. Rows may be several scans of one subject."""
     if len(sheet.lines) > 2 * MAX_SUBJECTS:
-        raise DataError(
-            f"{sheet.name} has {len(sheet.lines):,} rows; the limit is {MAX_SUBJECTS:,} subjects. Use a part of it."
-        )
+        raise DataError(f"{sheet.name} has too many rows; the limit is {MAX_SUBJECTS:,} subjects. Use a part of it.")
     sizes = Counter((column.hemisphere, column.measure) for column in set(columns.values()))
     if not (options.views or options.skip_regions):
         check_limits(0, max(2, *sizes.values()), len({view for _, view in sizes} - {"numvert"}) or 1)
@@ -144,8 +142,9 @@ def named_places(header: Sequence[str], chosen: str | None) -> list[int]:
 
 
 def _ids(frame: pd.DataFrame, places: Sequence[int]) -> pd.Series:
-    rows = zip(*(map(clean, frame[place].tolist()) for place in places), strict=True)
-    return pd.Series(["_".join(row) if all(row) else "" for row in rows] if places else "", frame.index, object)
+    columns = [list(map(clean, frame[place].tolist())) for place in places]
+    ids = ["_".join(row) * all(row) for row in zip(*columns, strict=True)] if columns[1:] else columns and columns[0]
+    return pd.Series(ids or "", frame.index, object)
 
 
 def _id_places(header: Sequence[str], frame: pd.DataFrame, others: list[int], chosen: str | None) -> list[int]:
