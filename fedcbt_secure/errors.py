@@ -73,6 +73,7 @@ class OtherUnits(ProtocolError):
     def __init__(self, *_: str) -> None:  # a worker process hands an error back with its arguments
         super().__init__(
             "other-units",
-            "In some view, this hospital's edge weights are several times larger or smaller than its peers'. "
-            "Bring its data to the study's units, and run the same command again.",
+            "In some view, this hospital's edge weights are several times larger or smaller than those of most "
+            "subjects. Bring its data to the study's units, and run the same command again. If they are right "
+            "already, a larger hospital's are not: tell the lead.",
         )

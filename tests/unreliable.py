@@ -52,9 +52,9 @@ def answering(link, label):
     return asked is not None and asked.label == label
 
 
-def run(local, fault=None, link=Faulty, patience=None, **more):
+def run(local, fault=None, link=Faulty, patience=None, notes=None, **more):
     """The first population's result, which every hospital that is still there has computed too; and the notes."""
-    notes, line = Notes(), link(local, fault)
+    notes, line = notes or Notes(), link(local, fault)
     line.coordinator = Coordinator(local.study, line, patience=patience or Patience(5, 20), observer=notes, **more)
     learned = result_of(local.study, line.coordinator.learn()).only
     missing = line.coordinator.deliver()

@@ -19,8 +19,8 @@ _BIN, _USUAL_POWERS, _ALL_POWERS = 1.5, (-21, 30), (-201, 102)
 _POWER_STEP = 0.5
 _UNKNOWN = 10.0  # the relative error of a divisor that is noise
 _COUNT_WEIGHT, _LONGEST_EXCESS = 0.55, 0.83
-# Under DP the second step starts closer, so it can magnify more before rows are clipped.
-_GAINS = (1.2, 2.5)
+# Under DP later steps start closer, so they can magnify more before rows are clipped.
+_GAINS = (1.5, 2.5, 2.5)
 _SURE = 3.0  # standard deviations
 
 
@@ -55,7 +55,7 @@ class Scaling(Analysis):
                 what="the number of its subjects, and their mean edge weight in each view",
                 values=len(study.groups) * (2 * views + 1),
                 steps=len(_GAINS) if study.settings.is_private else 1,
-                weight=0.01 + 0.03 * views**0.5,
+                weight=0.03 + 0.03 * views**0.5,
                 seconds=seconds,
             ),
         ]
@@ -144,13 +144,16 @@ class Scaling(Analysis):
                 1 + (5 * noise / scarcity / subjects[:, None]) ** 2
             )
         per_unit = gain * np.maximum(counts.sum(axis=0), 0.03 * subjects.sum())
-        factors = 1 + excess.sum(axis=0) / per_unit
         error = noise * math.sqrt(len(study.groups) * np.mean(per_unit**-2))
+        # Steps are averaged by precision. The earlier one started farther off, where clipping biased it.
+        earlier = (1.3 * networks.error) ** 2
+        share = earlier / (earlier + error**2) if earlier else 1.0
         is_blind = total.values[:, -1].sum() < 2 * noise * len(study.groups) ** 0.5
+        factors = 1 + share * excess.sum(axis=0) / per_unit
         return replace(
             networks,
             divisors=networks.divisors * (np.clip(factors, 0.5, 2) if noise else np.maximum(factors, 1e-6)),
-            error=_UNKNOWN if is_blind else error,
+            error=_UNKNOWN if is_blind else error * share**0.5,
             counts=counts,
             subjects=subjects,
             count_noise=count_noise,

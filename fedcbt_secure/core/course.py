@@ -15,6 +15,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..errors import ProtocolError
 from .batches import Kept
 from .plan import Release
@@ -118,6 +120,8 @@ class Course:
             self._next_analysis()
         except ProtocolError as fault:
             self.step, self.refusal = None, fault
+        except (ArithmeticError, np.linalg.LinAlgError) as fault:
+            raise ProtocolError("impossible-sum", "A sum is not one that honest hospitals could have sent.") from fault
 
     def _own_step(self, step: OwnSum | Check) -> Kept | None:
         if isinstance(step, Check):

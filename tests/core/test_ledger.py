@@ -1,3 +1,4 @@
+import gc
 import math
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -109,3 +110,24 @@ def test_a_damaged_ledger_is_refused_and_kept_and_no_older_copy_is_advised(tmp_p
     with pytest.raises(StorageError, match="do not put an older copy"):
         Ledger(path)
     assert path.read_bytes() == damaged
+
+
+def test_a_waiting_study_holds_its_epsilon_only_while_its_process_lives(tmp_path):
+    first, second, cap = replace(ENTRY, study=b"1", epsilon=4), replace(ENTRY, study=b"2", epsilon=4), Cap(6, 1)
+    waiting = Ledger(tmp_path / "ledger")
+    waiting.reserve(first, cap, False)
+    with pytest.raises(SettingsError, match="past its cap"):
+        Ledger(tmp_path / "ledger").reserve(second, cap, False)
+    assert waiting.studies() == []
+    del waiting
+    gc.collect()
+    Ledger(tmp_path / "ledger").enter(second, cap, False)
+
+
+def test_an_altered_own_sum_is_refused(tmp_path):
+    Ledger(tmp_path / "ledger").keep_own_sum(b"1", "a/b/0", 0.1, bytes(8))
+    assert Ledger(tmp_path / "ledger").own_sum(b"1", "a/b/0") == bytes(8)
+    with sqlite3.connect(tmp_path / "ledger") as database:
+        database.execute("UPDATE own_sums SET answer = x'01'")
+    with pytest.raises(StorageError, match="damaged"):
+        Ledger(tmp_path / "ledger").own_sum(b"1", "a/b/0")

@@ -7,7 +7,6 @@ from scipy import stats
 from scipy.special import ndtri
 
 from fedcbt_secure.core import randomness
-from fedcbt_secure.core.mechanism import GaussianSum
 from fedcbt_secure.core.randomness import GRID, standard_normal, with_noise
 
 # Each deviation, and the cell that protocols/privacy.md gives it.
@@ -58,7 +57,7 @@ def test_floating_point_is_far_surer_than_it_is_trusted_to_be():
 
 @pytest.mark.parametrize("deviation", [0.01, 3.0, 1e6])
 def test_a_release_is_gaussian_and_lies_evenly_on_the_grid(deviation):
-    noised = GaussianSum(50_000, noise_multiplier=deviation).release([np.full((1, 50_000), 0.003)])
+    noised = with_noise(np.full(50_000, 0.003), deviation)
     assert stats.kstest(noised, "norm", (0.003, deviation)).pvalue > 1e-9
     steps = noised / GRID
     assert np.array_equal(steps, np.rint(steps))

@@ -5,11 +5,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from fedcbt_secure.phases.course import Course
-from fedcbt_secure.statistics.private import scale
 from unreliable import FIRST, run
 
 from fedcbt_secure import Settings, Sites, simulate, synthetic_hospitals
+from fedcbt_secure.analyses import scaling
 from fedcbt_secure.core import randomness
 from fedcbt_secure.core.ledger import Ledger
 from fedcbt_secure.core.policy import Policy
@@ -42,13 +41,12 @@ class Consortium:
             given = replace(part, values=part.values * np.array([1, factor if name == FIRST else 1])[:, None])
             data = {study.populations[0].name: given}
             local.hospitals[name] = Hospital(study, local.keys[name], data, Policy(), self.ledgers[name])
-        run(local, checkpoint=self.checkpoint)
-        return Course(study, entries=self.checkpoint).outcome
+        return run(local, checkpoint=self.checkpoint)[0]
 
-    def assert_is_right(self, outcome, divisors_within=0.06):
+    def assert_is_right(self, result, divisors_within=0.06):
         exact = simulate(self.parts, method="direct").only
-        np.testing.assert_allclose(outcome.scaling.divisors, exact.divisors, rtol=divisors_within)
-        assert np.sqrt(np.mean((outcome.populations[0].template - to_edges(exact.template)) ** 2)) < 0.07
+        np.testing.assert_allclose(result.divisors, exact.divisors, rtol=divisors_within)
+        assert np.sqrt(np.mean(to_edges(result.template - exact.template) ** 2)) < 0.07
 
 
 @pytest.mark.parametrize(("factor", "epsilon"), [(1000, 4), (10, 4), (0.1, 4), (1e-3, 1.5)])
@@ -58,20 +56,13 @@ def test_only_the_faulty_hospital_stops_until_its_file_is_mended(factor, epsilon
         with pytest.raises(StudyStopped, match=rf"without {FIRST}\. .*other-units"):
             consortium.run(factor)
     consortium.assert_is_right(consortium.run(), 0.06 if epsilon == 4 else 0.12)
-    planned = sum(each.steps for each in consortium.local.study.budget.releases)
+    planned = sum(each.steps for each in consortium.local.study.budget.allotments)
     assert {ledger.studies()[0].charged for ledger in consortium.ledgers.values()} == {planned}
-
-
-def test_most_hospitals_outvote_one_that_holds_most_subjects():
-    consortium = Consortium(sizes=(250, 50, 50))
-    with pytest.raises(StudyStopped, match=rf"without {FIRST}\. .*other-units"):
-        consortium.run(1000)
-    consortium.assert_is_right(consortium.run(), 0.2)
 
 
 @pytest.mark.parametrize("factor", [1000, 10, 1e-3])
 def test_without_the_evidence_to_stop_it_a_faulty_hospital_distorts_nothing(monkeypatch, factor):
-    monkeypatch.setattr(scale, "_ENOUGH_TO_STOP", np.inf)
+    monkeypatch.setattr(scaling, "_SURE", np.inf)
     consortium = Consortium()
     consortium.assert_is_right(consortium.run(factor))
 
@@ -81,7 +72,7 @@ def test_without_the_evidence_to_stop_it_a_faulty_hospital_distorts_nothing(monk
 )
 def test_nobody_stops_over_noise_or_a_scanner_that_differs(sizes, epsilon, factor):
     for _ in range(4):
-        assert Consortium(sizes, epsilon).run(factor).scaling.outvoted == 0
+        assert Consortium(sizes, epsilon).run(factor).record.template_from[0] == FIRST
 
 
 def test_only_a_hospital_that_was_stopped_may_change_its_values():

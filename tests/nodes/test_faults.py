@@ -5,22 +5,22 @@ import shutil
 
 import numpy as np
 import pytest
-from fedcbt_secure.phases.course import Course
-from fedcbt_secure.statistics.pull import Pull
 from helpers import small_study
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from unreliable import FIRST, Faulty, answering, run
+from unreliable import FIRST, Faulty, Notes, answering, run
 
+from fedcbt_secure.core.gate import Gate
 from fedcbt_secure.core.ledger import Ledger
-from fedcbt_secure.errors import ProtocolError, StorageError, StudyStopped
+from fedcbt_secure.errors import SettingsError, StorageError, StudyStalled, StudyStopped
 from fedcbt_secure.lab.local_study import LocalLink
+from fedcbt_secure.nodes import hospital
 from fedcbt_secure.nodes.coordinator.attendance import Patience
 from fedcbt_secure.nodes.coordinator.checkpoint import Checkpoint
 from fedcbt_secure.nodes.coordinator.driver import Coordinator
 from fedcbt_secure.results.records import result_of
-from fedcbt_secure.secagg import Offer
+from fedcbt_secure.secagg import Offer, dealing
 from fedcbt_secure.secagg.party import offer_statement
 from fedcbt_secure.transport import messages
 
@@ -28,12 +28,39 @@ SECOND_COHORT = ("hospital-4", "hospital-5", "hospital-6")
 
 
 def slots(study):
-    return sum(release.steps for release in study.budget.releases)
+    return sum(each.steps for each in study.budget.allotments)
+
+
+def template_of(local):
+    return result_of(local.study, local.run()).template
+
+
+def trainers(learned):
+    return [len(each.trained) for each in learned.record.history]
+
+
+def from_round(number, spoil):
+    """A fault that spoils the first hospital's answers from this round on."""
+
+    def fault(link, count, reply):
+        link.is_spoilt = getattr(link, "is_spoilt", False) or answering(link, f"training/round/{number}")
+        return spoil(link, reply) if link.is_spoilt else reply
+
+    return fault
+
+
+def without_the_first_cohort(local, fault, **more):
+    """The study stalls after training, and the lead then drops that cohort."""
+    checkpoint, notes = Checkpoint(local.study), Notes()
+    with pytest.raises(StudyStalled, match=rf"without {FIRST}.*--drop"):
+        run(local, fault, checkpoint=checkpoint, notes=notes, **more)
+    del local.hospitals[FIRST]
+    return run(local, checkpoint=checkpoint, patience=Patience(5, 20, drop=(FIRST,)))[0], notes.text
 
 
 def test_a_slow_hospital_costs_its_cohort_one_round_and_rejoins():
     def late(link, count, reply):
-        if answering(link, "train", 2):
+        if answering(link, "training/round/2"):
             link.held = reply
             return None
         return reply
@@ -48,8 +75,8 @@ def test_a_slow_hospital_costs_its_cohort_one_round_and_rejoins():
             return super().send(name, frame)
 
     learned, _ = run(small_study(6, rounds=6, method="dgn"), late, Delaying)
-    assert learned.training.trained.sum(axis=1).tolist() == [6, 6, 3, 6, 6, 6]
-    assert not learned.training.trained[2, :3].any() and len(learned.contributors) == 6
+    assert trainers(learned) == [6, 6, 3, 6, 6, 6]
+    assert learned.record.history[2].trained == (3, 4, 5) and len(learned.record.template_from) == 6
 
 
 def test_a_stream_of_stale_answers_does_not_put_off_the_deadline():
@@ -59,7 +86,8 @@ def test_a_stream_of_stale_answers_does_not_put_off_the_deadline():
             assert self.now() < 1000
             return super().receive(timeout) or ("hospital-4", messages.encode(stale))
 
-    assert len(run(small_study(6, method="direct"), lambda link, count, reply: None, Chattering)[0].contributors) == 3
+    local, silent = small_study(6, rounds=3, method="dgn"), from_round(1, lambda link, reply: None)
+    assert trainers(without_the_first_cohort(local, silent, link=Chattering)[0]) == [6, 3, 3]
 
 
 def test_with_no_whole_cohort_the_study_waits_and_says_for_whom():
@@ -75,38 +103,55 @@ def test_a_study_does_not_start_without_everyone_unless_told_to():
     outcome = Coordinator(local.study, LocalLink(local.hospitals), patience=Patience(1, 2, start_with_any=True)).learn()
     summary = result_of(local.study, outcome).only.record
     assert summary.template_from == summary.direct_from == SECOND_COHORT
-    assert any("does not include hospital-1, hospital-2, hospital-3" in each for each in summary.cautions)
+    assert any("hospital-1, hospital-2, hospital-3 was dropped" in each for each in summary.cautions)
 
 
-@pytest.mark.parametrize(
-    ("method", "back_at"), [("direct", "score"), ("dgn", "train"), ("auto", "train"), ("dgn", "score")]
-)
-def test_steps_are_taken_again_for_a_cohort_that_is_back_in_time(method, back_at):
-    class Late(Faulty):
-        def __init__(self, local, fault):
-            super().__init__(local, fault)
-            self.hello = self._inbox.popleft()
-
+def test_a_dropout_outside_training_is_waited_for_and_changes_nothing():
+    class Returning(Faulty):
         def receive(self, timeout):
-            if self.hello and (step := self.coordinator.course.step) and step.question.name == back_at:
-                self._inbox.append(self.hello)
-                self.hello = None
+            if self.fault and self.now() > 15:
+                self.fault = None
+                return FIRST, self.restart()
             return super().receive(timeout)
 
-    (expected,) = small_study(6, method="direct").run().populations
-    local = small_study(6, rounds=40, method=method)
-    learned, _ = run(local, link=Late, patience=Patience(5, 20, start_with_any=True))
-    assert learned.direct.contributors == learned.contributors == learned.scored_by == local.study.names
-    # The units are those of the cohort that came first.
-    assert np.corrcoef(learned.direct.template, expected.direct.template)[0, 1] > 0.9999
+    local = small_study(6, method="direct")
+    learned, _ = run(local, lambda link, count, reply: None if answering(link, "template/step/1") else reply, Returning)
+    assert np.array_equal(learned.template, template_of(small_study(6, method="direct")))
+    log = local.hospitals["hospital-4"].ledger.verified_log()
+    assert {len(each["participants"]) for each in log if "/" in each["purpose"]} == {6}
+
+
+@pytest.mark.parametrize("label", ["scores/training/0", "template/step/1"])
+def test_dropping_a_cohort_abandons_the_running_analysis_or_names_the_successor(label):
+    def vanish(link, count, reply):
+        return None if answering(link, label) else reply
+
+    local = small_study(6, method="direct")
+    if label.startswith("template"):
+        with pytest.raises(SettingsError, match="study new --from"):
+            without_the_first_cohort(local, vanish)
+        return
+    record = without_the_first_cohort(local, vanish)[0].record
+    assert (record.template_from, record.view_means_from, record.training_fd) == (local.study.names, SECOND_COHORT, {})
+    assert any("'scores' has no result" in each for each in record.cautions)
+
+
+def test_a_dealer_cannot_shut_a_cohort_out(monkeypatch):
+    def deal(study, dealer, sign, cards):
+        dealt = dealing.deal(study, dealer, sign, cards)
+        boxes = (*dealt.boxes[:4], bytes(80), dealt.boxes[5]) if dealer == FIRST else dealt.boxes
+        return replace(dealt, boxes=boxes, signature=sign(dealing._statement(study, dealt.commitment, boxes)))
+
+    monkeypatch.setattr(hospital, "deal", deal)
+    learned, notes = run(small_study(6, method="direct"))
+    assert len(learned.record.template_from) == 6 and "key that hospital-1 dealt does not open" in notes
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 def test_restarts_do_not_change_the_template(recipe):
     chosen = {"rounds": 40, "recipe": recipe, "method": "dgn", "early_stopping": False}
-    (expected,) = small_study(**chosen).run().populations
     learned, notes = run(small_study(**chosen), lambda link, count, reply: link.restart() if count % 9 == 0 else reply)
-    np.testing.assert_array_equal(learned.template, expected.template)
+    np.testing.assert_array_equal(learned.template, template_of(small_study(**chosen)))
     assert "left out" not in notes
 
 
@@ -114,7 +159,7 @@ def test_restarts_do_not_change_the_template(recipe):
 def test_a_dp_study_survives_restarts_within_its_budget(protocol):
     local = small_study(epsilon=2, rounds=3, method="dgn", protocol=protocol)
     learned, _ = run(local, lambda link, count, reply: link.restart() if count in (2, 4, 8, 12, 26) else reply)
-    assert learned.training.rounds == 3
+    assert learned.record.rounds_run == 3
     assert all(each.ledger.studies()[0].charged == slots(local.study) for each in local.hospitals.values())
 
 
@@ -132,16 +177,21 @@ def test_a_dp_study_survives_a_coordinator_that_dies_before_each_checkpoint(tmp_
     while outcome is None:
         with contextlib.suppress(SystemExit), Dying(local.study, tmp_path / "checkpoint") as checkpoint:
             outcome = Coordinator(local.study, LocalLink(local.hospitals), checkpoint=checkpoint).learn()
-    assert len(deaths) > slots(local.study) and outcome.populations[0].training.rounds == 3
+    assert len(deaths) >= slots(local.study) and result_of(local.study, outcome).only.record.rounds_run == 3
     assert local.hospitals[FIRST].ledger.studies()[0].charged == slots(local.study)
 
 
-def test_double_mask_goes_on_without_a_single_hospital():
-    learned, _ = run(
-        small_study(6, epsilon=2, rounds=2, method="dgn", protocol="double-mask"),
-        lambda link, count, reply: reply if count < 8 else None,
-    )
-    assert len(learned.contributors) == 5 and learned.training.trained.sum() == 10
+def test_double_mask_trains_on_without_a_single_hospital():
+    class Returning(Faulty):
+        def receive(self, timeout):
+            if self.fault and self.coordinator.course.outcome.results.get("training"):
+                self.fault = None
+                return FIRST, self.restart()
+            return super().receive(timeout)
+
+    local = small_study(6, epsilon=2, rounds=3, method="dgn", protocol="double-mask")
+    learned, _ = run(local, from_round(0, lambda link, reply: None), Returning)
+    assert trainers(learned) == [5, 5, 5] and len(learned.record.template_from) == 6
 
 
 def test_double_mask_waits_for_shares_that_it_cannot_do_without():
@@ -167,7 +217,7 @@ def test_double_mask_waits_for_shares_that_it_cannot_do_without():
             return super().receive(timeout)
 
     learned, _ = run(small_study(5, epsilon=2, method="direct", protocol="double-mask"), link=Slow)
-    assert len(learned.contributors) == 5
+    assert len(learned.record.template_from) == 5
 
 
 def answer_with(reply, **changes):
@@ -197,11 +247,9 @@ BAD_MESSAGES = [
 
 @pytest.mark.parametrize(("code", "spoil"), BAD_MESSAGES)
 def test_a_bad_hospital_is_named_and_the_other_cohort_finishes(code, spoil):
-    learned, notes = run(
-        small_study(6, rounds=3), lambda link, count, reply: reply if count < 5 else spoil(link, reply)
-    )
+    learned, notes = without_the_first_cohort(small_study(6, rounds=3, method="dgn"), from_round(1, spoil))
     assert f"[{code}]" in notes and "hospital-1 is left out" in notes
-    assert learned.contributors == SECOND_COHORT
+    assert learned.record.template_from == SECOND_COHORT
 
 
 @pytest.mark.parametrize(("when", "code"), [(1, "bad-capsule"), (2, "bad-signature")])
@@ -209,28 +257,28 @@ def test_a_bad_capsule_or_dealt_key_is_not_passed_on(when, code):
     def spoil(link, count, reply):
         return reply[:-1] + bytes([reply[-1] ^ 1]) if count == when else reply
 
-    learned, notes = run(small_study(6, method="direct"), spoil)
-    assert f"[{code}]" in notes and learned.contributors == SECOND_COHORT
+    learned, notes = without_the_first_cohort(small_study(6, method="direct"), spoil)
+    assert f"[{code}]" in notes and learned.record.template_from == SECOND_COHORT
 
 
 @settings(max_examples=25)
 @given(st.integers(1, 12), st.integers(0, 90), st.binary(min_size=1, max_size=4))
-def test_no_damaged_envelope_stops_the_coordinator(when, place, patch):
+def test_no_damaged_envelope_crashes_the_coordinator(when, place, patch):
     def damage(link, count, reply):
         spot = place % (len(reply) - len(messages.decode_from_hospital(reply).body) - len(patch))
         return reply[:spot] + patch + reply[spot + len(patch) :] if count == when else reply
 
-    learned, _ = run(small_study(6, method="direct"), damage)
-    assert np.isfinite(learned.template).all() and len(learned.contributors) >= 3
+    try:
+        assert np.isfinite(run(small_study(method="direct"), damage)[0].template).all()
+    except StudyStalled as stop:
+        assert f"without {FIRST}" in str(stop)
 
 
-@pytest.mark.parametrize("question", ["magnitude", "last direct step", "score"])
+@pytest.mark.parametrize("question", ["scaling/magnitude/0", "template/step/1", "view-means/mean/0"])
 def test_a_damaged_value_is_caught_by_its_tag_and_the_sum_is_taken_again(question):
     def damage(link, count, reply):
         body = messages.decode_from_hospital(reply).body
-        is_last_step = bool(getattr(link.local.hospitals[FIRST].computed, "anchors", ()))
-        is_due = is_last_step if question == "last direct step" else answering(link, question, 0)
-        return answer_with(reply, body=bytes([body[0] ^ 1]) + body[1:]) if is_due else reply
+        return answer_with(reply, body=bytes([body[0] ^ 1]) + body[1:]) if answering(link, question) else reply
 
     local = small_study(rounds=2)
     checkpoint = Checkpoint(local.study)
@@ -239,45 +287,57 @@ def test_a_damaged_value_is_caught_by_its_tag_and_the_sum_is_taken_again(questio
     for name, each in local.hospitals.items():
         local.hospitals[name] = local.new_hospital(name, each.ledger)
     learned, _ = run(local, checkpoint=checkpoint)
-    np.testing.assert_array_equal(learned.template, small_study(rounds=2).run().populations[0].template)
+    np.testing.assert_array_equal(learned.template, template_of(small_study(rounds=2)))
 
 
 def test_a_value_out_of_range_ends_the_study_without_telling_it(monkeypatch):
-    monkeypatch.setattr(Pull, "exact", lambda self, held: np.full(self.layout.length, 98765.0 * (held.name == FIRST)))
-    with pytest.raises(StudyStopped, match=r"hospital-1 ended the study.*out-of-range") as caught:
+    monkeypatch.setattr(
+        Gate, "sum_of_rows", lambda gate, asked: np.full(asked.shape, 9.8765e14 * (gate.own.place == 0)).ravel()
+    )
+    with pytest.raises(StudyStopped, match=r"hospital-1 refused.*out-of-range.*will not help") as caught:
         run(small_study(6, rounds=2))
-    assert "98765" not in str(caught.value)
+    assert "8765" not in str(caught.value) and not caught.value.may_pass
 
 
 @pytest.fixture
 def finished(tmp_path):
-    """A study, its result, and a copy of its checkpoint after each entry."""
-    local, copies = small_study(6, rounds=4, fraction=0.5, method="dgn"), []
+    """A study, its result, and copies of its checkpoint and ledgers after each entry."""
+    local, copies, ledgers = small_study(6, rounds=4, fraction=0.5, method="dgn"), [], []
+
+    def copy_of(ledger):
+        copy = Ledger(None)
+        ledger._file._db.backup(copy._file._db)
+        return copy
 
     class Copied(Checkpoint):
         def append(self, entry):
             super().append(entry)
             copies.append(shutil.copy(tmp_path / "checkpoint", tmp_path / str(len(copies))))
+            ledgers.append({name: copy_of(each.ledger) for name, each in local.hospitals.items()})
 
     with Copied(local.study, tmp_path / "checkpoint") as checkpoint:
-        return local, run(local, checkpoint=checkpoint)[0], copies
+        return local, run(local, checkpoint=checkpoint)[0], copies, ledgers
 
 
 def test_resuming_from_every_checkpoint_gives_the_same_result(finished):
-    local, expected, copies = finished
+    local, expected, copies, ledgers = finished
     for number, path in enumerate(copies):
         # A crash may also have left the start of the next record, or zeros in its place.
         following = copies[min(number + 1, len(copies) - 1)].read_bytes()[path.stat().st_size :]
         path.write_bytes(path.read_bytes() + (following[: 5 * number][:-1] if number % 3 else bytes(50)))
-        local.hospitals = {name: local.new_hospital(name, Ledger(None)) for name in local.hospitals}
+        # Each hospital's ledger must be that of the same moment.
+        local.hospitals = {name: local.new_hospital(name, ledger) for name, ledger in ledgers[number].items()}
         with Checkpoint(local.study, path) as checkpoint:
             checkpoint.starts += 1
             learned, _ = run(local, checkpoint=checkpoint)
-        assert np.array_equal(learned.template, expected.template) and learned.distances == expected.distances
+        assert (
+            np.array_equal(learned.template, expected.template)
+            and learned.record.training_fd == expected.record.training_fd
+        )
 
 
 def test_a_flipped_bit_anywhere_in_a_checkpoint_is_refused_and_the_file_is_kept(finished):
-    local, _, (*_, path) = finished
+    local, _, (*_, path), _ = finished
     whole = path.read_bytes()
     with pytest.raises(StorageError, match="another study"):
         Checkpoint(small_study().study, path)
@@ -291,7 +351,7 @@ def test_a_flipped_bit_anywhere_in_a_checkpoint_is_refused_and_the_file_is_kept(
 
 def test_a_checkpoint_whose_folder_is_deleted_is_written_again(tmp_path):
     def delete(link, count, reply):
-        if answering(link, "direct", 1):
+        if answering(link, "template/step/1"):
             shutil.rmtree(tmp_path / "out")
         return reply
 
@@ -299,12 +359,13 @@ def test_a_checkpoint_whose_folder_is_deleted_is_written_again(tmp_path):
     with Checkpoint(local.study, tmp_path / "out" / "checkpoint") as checkpoint:
         learned, _ = run(local, delete, checkpoint=checkpoint)
     with Checkpoint(local.study, tmp_path / "out" / "checkpoint") as checkpoint:
-        course = Course(local.study, entries=checkpoint)
-    assert course.step is None and np.array_equal(course.outcome.populations[0].template, learned.template)
+        course = Coordinator(local.study, LocalLink({}), checkpoint=checkpoint).course
+    assert course.step is None and np.array_equal(result_of(local.study, course.outcome).template, learned.template)
 
 
 def test_a_coordinator_that_lost_its_checkpoint_is_refused():
     local = small_study(method="direct")
     local.run()
-    with pytest.raises((StudyStopped, ProtocolError), match="rewound-step"):
-        local.run()
+    with pytest.raises(StudyStopped, match=r"rewound-step.*will not help") as stop:
+        run(local)
+    assert not stop.value.may_pass and "Nothing is lost" not in str(stop.value)

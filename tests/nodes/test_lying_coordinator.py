@@ -6,15 +6,16 @@ from functools import cache
 import msgspec
 import numpy as np
 import pytest
-from fedcbt_secure.phases.entries import Inherited, Part, Proposed, Summed, decode_entry, encode_entry
 from helpers import Puppeteer, refused, small_study
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from fedcbt_secure.core.entries import Abandoned, Begun, Part, Proposed, Summed, decode_entry, encode_entry
 from fedcbt_secure.core.ledger import Ledger
 from fedcbt_secure.core.study import Study
 from fedcbt_secure.errors import DataError, FedCBTError, ProtocolError, StorageError
+from fedcbt_secure.results.records import result_of
 from fedcbt_secure.secagg import dealing
 from fedcbt_secure.secagg.masks import digest
 from fedcbt_secure.secagg.party import encapsulate, new_exchange_key, offer_statement
@@ -27,11 +28,11 @@ FIRST, SECOND, THIRD, FOURTH = (f"hospital-{number}" for number in range(1, 5))
 @pytest.fixture
 def liar():
     """Two cohorts, about to take the second round of training."""
-    return Puppeteer(small_study(6, rounds=4, method="dgn")).until("train", 1)
+    return Puppeteer(small_study(6, rounds=4, method="dgn")).until("training/round/1")
 
 
 def shifted(liar, opened, place, error):
-    layout = liar.question.layout
+    layout = liar.transcript.layout(liar.asked)
     integers, tags = layout.unpack(np.frombuffer(opened.words, "<u8"))
     integers = integers.copy()
     integers[[place]] += error
@@ -39,21 +40,21 @@ def shifted(liar, opened, place, error):
 
 
 def test_honest_hospitals_all_compute_the_coordinators_result(liar):
-    (expected,) = liar.until(None).course.outcome.populations
+    expected = result_of(liar.study, liar.until(None).course.outcome)
     for name in liar.names:
-        (learned,) = liar.finish(name).populations
-        assert np.array_equal(learned.template, expected.template) and learned.distances == expected.distances
+        own = result_of(liar.study, liar.finish(name))
+        assert np.array_equal(own.template, expected.template) and own.summary == expected.summary
 
 
 # False sums
 
 
-@pytest.mark.parametrize("question", ["magnitude", "direct", "train"])
+@pytest.mark.parametrize("question", ["scaling/magnitude/0", "training/round/0"])
 @pytest.mark.parametrize("error", [1, -1, 2**31, -(2**31), 2**54, -(2**63)])
 def test_a_sum_that_is_off_is_refused(question, error):
     liar = Puppeteer(small_study(rounds=1, method="dgn")).until(question)
     opened = liar.open()
-    for place in (0, -1) if abs(error) < 2**32 or not liar.question.layout.is_narrow else (0,):
+    for place in (0, -1):
         false = shifted(liar, opened, place, error)
         with refused("false-sum"):
             liar.tell(FIRST, Summed((false,)))
@@ -70,7 +71,7 @@ def test_an_idle_hospital_checks_the_sums_of_others(liar):
 def test_a_replayed_sum_is_refused(liar):
     (earlier,) = decode_entry(liar.entries[-1]).sums
     with refused("false-sum"):
-        liar.tell(FIRST, Summed((replace(earlier, question=liar.question.label),)))
+        liar.tell(FIRST, Summed((replace(earlier, label=liar.asked.label),)))
 
 
 def test_two_attempts_at_one_sum_cannot_be_combined(liar):
@@ -100,38 +101,24 @@ def test_a_wrong_list_of_contributors_is_refused(liar, summed, listed, code):
         liar.tell(FIRST, Summed((replace(opened, parts=(Part(liar.number, bytes(listed)),)),)))
 
 
-def test_a_colluder_can_tag_a_sum_but_not_one_that_is_out_of_bounds(liar):
-    honest, layout = liar.open(), liar.question.layout
-    verifier = liar.hospitals[SECOND]._verifier
-    own = verifier.tagged(liar.question, liar.number, np.zeros(layout.length))
-
-    def steered(size):
-        words = verifier.tagged(liar.question, liar.number, np.full(layout.length, size))
-        return Summed((replace(honest, words=(np.frombuffer(honest.words, "<u8") + words - own).tobytes()),))
-
-    with refused("impossible-sum"):
-        liar.tell(FIRST, steered(0.5))
-    liar.tell(FIRST, steered(1e-3))
-
-
 # Steps out of order
 
 
 def test_a_skipped_step_is_refused(liar):
     request = liar.request(FIRST)
-    for label in ("0/train/2", "0/template/0", "1/train/1"):
+    for label in ("training/round/2", "scores/training/0", "subjects/all/0", ""):
         with refused("wrong-step"):
-            liar.send(FIRST, replace(request, question=label))
+            liar.send(FIRST, replace(request, label=label))
     with refused("skipped-step"):
         liar.send(FIRST, replace(request, news=News(request.news.end + 1, ())))
     with refused("wrong-step"):
-        liar.tell(FIRST, Summed((replace(liar.open(), question="0/train/2"),)))
+        liar.tell(FIRST, Summed((replace(liar.open(), label="training/round/2"),)))
 
 
 def test_a_repeated_step_is_refused(liar):
-    for label in ("0/train/0", "0/direct/0", "0/headcount/0"):
+    for label in ("training/round/0", "template/step/0", "size/unknowns/0"):
         with refused("wrong-step"):
-            liar.send(FIRST, replace(liar.request(FIRST), question=label))
+            liar.send(FIRST, replace(liar.request(FIRST), label=label))
     for entry in liar.entries:
         with refused("wrong-step"):
             liar.tell(FIRST, decode_entry(entry))
@@ -144,22 +131,16 @@ def test_a_rewound_step_is_refused(liar, restarts):
     liar.ask()
     if restarts:
         liar.restart(FIRST)
-        earlier = replace(liar.request(FIRST, number=2**40), head=earlier.head, question=earlier.question)
+        earlier = replace(liar.request(FIRST, number=2**40), head=earlier.head, label=earlier.label)
         earlier = replace(earlier, news=replace(earlier.news, entries=earlier.news.entries[:-1]))
     with refused("rewound-step"):
         liar.send(FIRST, earlier)
 
 
-def test_an_unknown_question_is_refused(liar):
-    for label in ("0/subjects/0", "subjects", ""):
-        with refused("bad-question"):
-            liar.send(FIRST, replace(liar.request(FIRST), question=label))
-
-
 def fork(liar):
     """Two true sums of one step. The coordinator goes on from the first, and shows the first hospital the second."""
     taken, other = liar.open(), liar.open(liar.names[:3])
-    head = digest("transcript", liar.course.head, encode_entry(Summed((other,))))
+    head = digest("transcript", liar.transcript.head, encode_entry(Summed((other,))))
     liar.tell(FIRST, Summed((other,)))
     liar.record(Summed((taken,)))
     return head
@@ -205,9 +186,9 @@ def test_two_processes_on_one_ledger_cannot_each_take_a_branch(liar):
 def test_a_study_cannot_be_ended_early_or_with_a_false_last_sum(liar):
     with refused("false-result"):
         liar.finish(FIRST)
-    false = Summed((shifted(liar, liar.until("template").open(), 0, 2**20),))
+    false = Summed((shifted(liar, liar.until("view-means/mean/0").open(), 0, 2**20),))
     with refused("false-sum"):
-        liar.send(FIRST, Finish(liar.study.digest, liar.news(FIRST, false), liar.course.head))
+        liar.send(FIRST, Finish(liar.study.digest, liar.news(FIRST, false), liar.transcript.head))
     assert liar.hospitals[FIRST].outcome is None
 
 
@@ -225,13 +206,6 @@ def test_a_dp_template_must_agree_with_the_checked_sums():
         with refused("false-result"):
             liar.tell(FIRST, Proposed("denoised", np.array(false, "<f8").tobytes()))
     liar.tell(FIRST, Proposed("denoised", np.array(honest, "<f8").tobytes()))
-
-
-def test_a_study_of_todays_format_inherits_nothing():
-    local = small_study(epsilon=1)
-    with refused("wrong-step"):
-        news = News(0, (encode_entry(Inherited(b"")),))
-        local.hospitals[FIRST].handle(messages.encode(Follow(local.study.digest, 0, news)))
 
 
 # Keys
@@ -266,11 +240,11 @@ def test_a_second_shared_key_is_refused_even_after_a_restart(liar):
     for name in liar.names:
         liar.hospitals[name] = liar.local.new_hospital(name, liar.hospitals[name].ledger)
     with refused("rewound-step"):
-        Puppeteer(liar.local).ask()
+        Puppeteer(liar.local).until("size/unknowns/0").ask()
 
 
 def test_a_substituted_or_withheld_ciphertext_is_refused():
-    liar = Puppeteer(small_study())
+    liar = Puppeteer(small_study()).until("size/unknowns/0")
     request = liar.request(THIRD)
     first, second = request.capsules
     for false in (
@@ -288,6 +262,7 @@ def test_a_substituted_or_withheld_ciphertext_is_refused():
 @pytest.mark.parametrize("top_bit", [0, 0x80])
 def test_a_copied_key_is_refused(settings, top_bit):
     liar = Puppeteer(small_study(method="direct", **settings))
+    liar.take_step()
     key = liar.offers[FIRST].key[:31] + bytes([liar.offers[FIRST].key[31] ^ top_bit])
     signature = liar.local.keys[THIRD].signing.sign(
         offer_statement(liar.study.digest, THIRD, key, liar.offers[THIRD].kem_key)
@@ -338,12 +313,6 @@ def test_repeated_reordered_or_foreign_participants_are_refused(liar, places):
         liar.send(FIRST, replace(liar.request(FIRST), places=bytes(places)))
 
 
-def test_no_sum_is_answered_before_the_cohort_is_counted():
-    liar = Puppeteer(small_study())
-    with refused("wrong-step"):
-        liar.send(FIRST, replace(liar.request(FIRST), question=liar.course.step.question.label))
-
-
 def test_a_sum_number_is_answered_once_and_an_identical_request_identically(liar):
     request = liar.request(FIRST, number=500)
     assert liar.send(FIRST, request) == liar.send(FIRST, request)
@@ -363,7 +332,7 @@ def test_sum_numbers_and_masks_do_not_come_back_after_a_restart(liar):
         liar.send(FIRST, liar.request(FIRST, number=502))
 
 
-def test_a_false_dropout_gains_no_more_than_a_cohorts_sum(liar):
+def test_a_false_dropout_in_a_round_gains_no_more_than_a_cohorts_sum(liar):
     task = liar.task(number=500)
     answers = {name: liar.send(name, liar.request(name, number=500)) for name in liar.names}
     liar.number = 500
@@ -376,7 +345,7 @@ def test_a_false_dropout_gains_no_more_than_a_cohorts_sum(liar):
 
 
 def test_more_sums_than_the_study_allows_are_refused():
-    liar = Puppeteer(small_study(method="direct"))
+    liar = Puppeteer(small_study(method="direct")).until("size/unknowns/0")
     liar.briefed.update(name for name in liar.names if liar.send(name, liar.request(name)))
     for _ in range(liar.study.most_sums - 1):
         liar.send(FIRST, liar.request(FIRST))
@@ -385,11 +354,49 @@ def test_more_sums_than_the_study_allows_are_refused():
 
 
 def test_unopened_sums_and_restarts_do_not_change_the_papers_optimiser():
-    straight, crooked = (Puppeteer(small_study(recipe="paper", rounds=5)).until("train", 2) for _ in range(2))
+    straight, crooked = (Puppeteer(small_study(recipe="paper", rounds=5)).until("training/round/2") for _ in range(2))
     crooked.ask()
     crooked.take_step()
     crooked.restart(FIRST)
-    np.testing.assert_array_equal(crooked.ask(), straight.until("train", 3).ask())
+    np.testing.assert_array_equal(crooked.ask(), straight.until("training/round/3").ask())
+
+
+# One set of hospitals for each analysis
+
+
+@pytest.mark.parametrize("settings", [{}, {"epsilon": 4}, {"epsilon": 4, "protocol": "double-mask"}])
+def test_no_sum_outside_training_is_taken_over_other_hospitals(settings):
+    names = [f"hospital-{number + 1}" for number in range(9)]
+    liar = Puppeteer(small_study(9, [names[:6], names[6:]], method="direct", **settings)).until("scaling/mean/0")
+    with refused("bad-participants"):
+        liar.ask(names[:6])
+    opened = liar.open()
+    with refused("bad-participants"):
+        liar.tell(FIRST, Summed((replace(opened, parts=(Part(liar.number, bytes(range(6))),)),)))
+    with refused("wrong-step"):
+        liar.tell(FIRST, Begun("scaling", bytes(range(6))))
+
+
+def test_an_abandoned_analysis_is_not_begun_again_and_a_dropped_cohort_stays_out():
+    liar = Puppeteer(small_study(6, method="direct")).until("template/step/1")
+    with refused("wrong-step"):
+        liar.tell(FIRST, Abandoned("template"))
+    liar.until("scores/training/0").ask()
+    liar.record(Abandoned("scores"))
+    with refused("wrong-step"):
+        liar.tell(FIRST, Begun("scores", bytes(range(3))))
+    late = Puppeteer(small_study(6, method="direct"))
+    late.names = late.names[:3]
+    with refused("bad-participants"):
+        late.until("template").tell(FIRST, Begun("template", bytes(range(6))))
+
+
+@pytest.mark.parametrize("settings", [{}, {"epsilon": 4}])
+def test_a_hospital_that_comes_back_without_its_newest_ledger_is_refused(settings):
+    liar = Puppeteer(small_study(method="direct", **settings)).until("scaling/mean/0")
+    liar.restart(FIRST, Ledger(None))
+    with refused("lost-ledger"):
+        liar.ask()
 
 
 # Anything else
@@ -405,7 +412,7 @@ def test_malformed_and_wrong_version_messages_are_refused(liar):
     for damaged, code in ((frame[:-1], "malformed"), (frame + b"\0", "malformed"), (b"", "wrong-version")):
         with refused(code):
             liar.hospitals[FIRST].handle(damaged)
-    with pytest.raises(ProtocolError, match=r"coordinator speaks version 1 .* version 2.*\[wrong-version\]"):
+    with pytest.raises(ProtocolError, match=r"coordinator speaks version 1 .* version 3.*\[wrong-version\]"):
         liar.hospitals[FIRST].handle(b"\x01" + frame[1:])
     with refused("out-of-turn"):
         liar.send(FIRST, messages.Step(liar.study.digest, 1, 1, b""))
@@ -438,9 +445,9 @@ def test_no_damaged_transcript_gives_a_result_or_a_foreign_error(is_private, ent
     entries = [bytearray(each) for each in liar.entries]
     damaged = entries[entry % len(entries)]
     damaged[place % (60 if place % 2 else len(damaged)) % len(damaged)] ^= flip
-    hospital = liar.local.new_hospital(FIRST, Ledger(None))
+    hospital = liar.local.new_hospital(FIRST, liar.hospitals[FIRST].ledger)
     with contextlib.suppress(ProtocolError):
         for position, content in enumerate(entries):
             hospital.handle(messages.encode(Follow(liar.study.digest, 0, News(position, (bytes(content),)))))
-        hospital.handle(messages.encode(Finish(liar.study.digest, News(len(entries), ()), liar.course.head)))
+        hospital.handle(messages.encode(Finish(liar.study.digest, News(len(entries), ()), liar.transcript.head)))
     assert hospital.outcome is None

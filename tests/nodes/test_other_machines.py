@@ -10,6 +10,7 @@ from fedcbt_secure import Settings
 from fedcbt_secure.lab.local_study import LocalStudy
 from fedcbt_secure.learning.optimiser import Adam
 from fedcbt_secure.nodes.coordinator.driver import Coordinator
+from fedcbt_secure.results.records import result_of
 from fedcbt_secure.secagg.fixed_point import FixedPoint
 
 
@@ -38,16 +39,12 @@ def test_a_hospital_whose_floats_are_nudged_agrees_with_the_others(settings, mon
 
     local = LocalStudy(small_sites(subjects=40, regions=12), Settings(**settings))
     coordinator = Coordinator(local.study, OddMachine(local, None))
-    (expected,) = coordinator.learn().populations
+    expected = result_of(local.study, coordinator.learn()).only
     assert coordinator.deliver() == []
-    (found,) = local.hospitals[FIRST].outcome.populations
+    found = result_of(local.study, local.hospitals[FIRST].outcome).only
     np.testing.assert_allclose(found.template, expected.template, atol=1e-6, rtol=0)
-    # The nudge took hold. A DP template is the coordinator's proposal, so there it shows in the average before that.
-    own, theirs = (
-        each.direct.average.edges if each.direct.average else each.direct.template for each in (found, expected)
-    )
-    divisors = (each.scaling.divisors for each in (local.hospitals[FIRST].outcome, coordinator.course.outcome))
-    assert not (np.array_equal(own, theirs) and np.array_equal(*divisors))
+    # The nudge took hold. A DP template is the coordinator's proposal, so there it shows in the estimates beside it.
+    assert not (np.array_equal(found.template, expected.template) and found.summary == expected.summary)
 
 
 def test_processes_with_other_threads_and_instructions_agree(tmp_path):

@@ -20,12 +20,15 @@ def tagged_sum(key, layout, vectors):
 )
 def test_words_add_up_to_the_sum_and_its_tags_even_at_the_bounds(is_fine, length, parties, values):
     key, layout = TagKey(bytes(32)), Layout(length, is_fine)
-    values = np.array(values[:length]) * 2.0 ** (46 if is_fine else 26)
-    expected, words = tagged_sum(key, layout, [values] * parties)
+    values = [value * 2.0 ** (46 if is_fine else 26) if abs(value) == 1 else value for value in values]
+    expected, words = tagged_sum(key, layout, [values[:length]] * parties)
     integers, tags = layout.unpack(words)
     assert np.array_equal(integers, expected) and len(words) == layout.words
-    np.testing.assert_allclose(layout.values_of(integers), parties * values, rtol=1e-13)
     key.check(integers, tags, [(b"sum", range(parties))])
+    wanted = parties * np.array(values[:length])
+    np.testing.assert_allclose(
+        layout.values_of(integers), wanted, rtol=0, atol=parties * 2.0 ** (-40 if is_fine else -20)
+    )
 
 
 @pytest.mark.parametrize("is_fine", [True, False])
@@ -44,6 +47,15 @@ def test_an_error_in_any_bit_of_any_word_is_caught_under_every_key(is_fine):
 
 def test_the_top_bits_of_a_sum_must_be_free():
     """There an error would pass each tag half the time."""
-    layout = Layout(1, is_fine=False)
+    layout = Layout(1, False)
     with refused("false-sum"):
         layout.unpack(np.full(layout.words, 2**55, np.uint64))
+
+
+def test_the_two_words_of_a_fine_value_show_no_carry():
+    """0.6 + 0.6 + 0 and 0.4 + 0.4 + 0.4 have one total, but their whole parts add up to 2 and to 0."""
+    layout = Layout(4000, True)
+    wholes = [
+        sum(layout.integers_of(np.full(4000, each))[:4000] for each in parts) for parts in ([0.6, 0.6, 0], [0.4] * 3)
+    ]
+    assert abs(wholes[0].mean() - wholes[1].mean()) < 0.15 * wholes[0].std()

@@ -3,15 +3,14 @@ import json
 
 import msgspec
 import pytest
-from fedcbt_secure.phases.entries import decode_entry, encode_entry
-from fedcbt_secure.statistics.base import STATISTICS
 from helpers import ROOT, refused
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fedcbt_secure import Settings
+from fedcbt_secure.core.entries import decode_entry, encode_entry
 from fedcbt_secure.core.study import Study
-from fedcbt_secure.errors import ProtocolError, SettingsError
+from fedcbt_secure.errors import ProtocolError
 from fedcbt_secure.transport import messages
 
 WIRE = json.loads((ROOT / "protocols" / "vectors" / "wire.json").read_text())
@@ -46,22 +45,7 @@ def test_a_new_setting_disturbs_no_fingerprint_until_it_is_used():
         study = msgspec.convert(vector["fields"], Study)
         unused, used = (Later(**msgspec.structs.asdict(study.settings), novel=novel) for novel in (False, True))
         assert msgspec.structs.replace(study, settings=unused).digest == study.digest
-        with pytest.raises(SettingsError, match="format 1") if study.format == 1 else contextlib.nullcontext():
-            assert msgspec.structs.replace(study, settings=used).digest != study.digest
-
-
-def test_the_fingerprint_of_a_new_dp_study_covers_its_plan(monkeypatch):
-    def digests():
-        fields = WIRE["studies"][0]["fields"]
-        private = fields | {"settings": fields["settings"] | {"epsilon": 4.0}}
-        return [msgspec.convert(private | {"format": version}, Study).digest for version in (1, 2)]
-
-    before = digests()
-    for name, changed in (("constants", lambda study: {"clip": 0.123}), ("allotments", lambda study: [])):
-        with monkeypatch.context() as patch:
-            for kind in STATISTICS:
-                patch.setattr(kind, name, changed)
-            assert [one == other for one, other in zip(before, digests(), strict=True)] == [True, False]
+        assert msgspec.structs.replace(study, settings=used).digest != study.digest
 
 
 @pytest.mark.parametrize("vector", WIRE["entries"], ids=lambda vector: vector["fields"][0])
@@ -77,10 +61,10 @@ def test_decoders_raise_only_protocol_errors(vector, place, junk, noise):
     fields[place : place + 1] = [junk]
     for damaged in (
         noise,
-        b"\x02" + noise,
+        b"\x03" + noise,
         frame[: len(noise)] + noise,
-        b"\x02" + msgspec.msgpack.encode(fields),
-        b"\x02" + b"\x91" * 10**5,
+        b"\x03" + msgspec.msgpack.encode(fields),
+        b"\x03" + b"\x91" * 10**5,
     ):
         with contextlib.suppress(ProtocolError):
             assert len(DECODERS[vector["from"]](damaged).study) == 32
