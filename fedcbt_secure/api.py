@@ -9,10 +9,12 @@ from .arguments import checked
 from .core.settings import Settings
 from .core.study import Study
 from .files import claim_folder
+from .lab.harmonised_folds import save_each_hospital, with_scanners
 from .lab.local_study import LocalStudy
 from .lab.rehearsal import standing_in
 from .lab.sites import Hospitals, Sites
 from .nodes.observer import Observer
+from .results.harmonised import require_harmonising
 from .results.records import StudyResult, result_of
 
 # 'age=5:90', several such, or a mapping such as {'age': (5, 90)}.
@@ -34,6 +36,7 @@ def simulate(
     contrast: str | Sequence[str] = (),
     range: Declarations = (),
     save_harmonised: str | Path | None = None,
+    scanner_column: str | None = None,
     **changes: Any,
 ) -> StudyResult:
     """Run a whole study on this machine: the real coordinator and hospitals, with every mask and check.
@@ -51,12 +54,16 @@ def simulate(
         observer: hears notes and progress.
         contrast, range: short for the settings `contrasts` and `ranges`.
         save_harmonised: with `harmonise`, a folder for each hospital's harmonised subjects.
+        scanner_column: with `harmonise`, the covariate that tells a hospital's scanners apart.
 
     Example: `simulate(synthetic_hospitals(3), epsilon=8).template`
     """
     singulars = {name: value for name, value in {"contrast": contrast, "range": range}.items() if value}
     sites, planned = Sites.of(hospitals), None if study is None else study_to_rehearse(Path(study))
     settings = Settings.given(settings or (planned.settings if planned else None), changes | singulars)
+    require_harmonising(settings, save_harmonised, scanner_column)
+    if scanner_column is not None:
+        sites = with_scanners(sites, scanner_column)
     if planned:
         sites, cohorts = standing_in(sites, planned), cohorts or planned.cohorts
     for name in () if planned else ("covariates", "outcomes"):
@@ -72,6 +79,8 @@ def simulate(
             observer.note(f"Declarations inferred from the data, which a real study must state: {inferred}")
     outcome = local.run(observer, out=None if out is None else Path(out))
     result = result_of(local.study, outcome)
+    if save_harmonised is not None:
+        save_each_hospital(local, outcome.results["combat"], Path(save_harmonised))
     if out is not None:
         save(result, out, overwrite=True)
     return result

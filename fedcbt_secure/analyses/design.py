@@ -13,6 +13,7 @@ from ..core.queries import Analysis, Array, Check, Context, OwnSum, Run, Total
 from ..core.variables import Variable
 from ..errors import ProtocolError
 from ..learning.regression import inverse
+from .combat import Model
 from .factors import Scales, scale_of
 from .features import Features
 from .formula import Formula
@@ -69,7 +70,10 @@ class Design(Analysis):
         """All covariates together, as the first table and ComBat have them, and each model's own terms and subjects."""
         if self.study.settings.is_private or not self.study.variables:
             return []
-        return [(Formula.of(self.study), None)]
+        guarded: list[tuple[Formula, Included]] = [(Formula.of(self.study), None)]
+        if self.study.settings.harmonise:
+            guarded.append(((combat := Model(self.study, {})).formula, combat.included))
+        return guarded
 
     def _regressions(self, scales: Scales) -> list[Regression]:
         return [

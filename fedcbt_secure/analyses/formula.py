@@ -108,6 +108,14 @@ def variables_of(study: Study) -> dict[str, Variable]:
     return ({GROUP: Variable(GROUP, study.groups)} if len(study.groups) > 1 else {}) | study.variables
 
 
+def group_named(study: Study, name: str | None) -> int | None:
+    """The place of the one group that a model is fitted on. None is everyone."""
+    if name is not None and name not in study.groups:
+        mend = suggestion(name, study.groups) if study.groups[0] else "It has none: name some, or drop that option."
+        raise SettingsError(f"The study has no group {shown(name)}. {mend}")
+    return None if name is None else study.groups.index(name)
+
+
 def values_of(batch: Batch) -> Values:
     return {GROUP: np.full(len(batch), batch.group)} | batch.variables
 

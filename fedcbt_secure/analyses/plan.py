@@ -8,6 +8,7 @@ from ..core.study import Study
 from ..core.variables import require_declared
 from ..errors import SettingsError
 from ..text import suggestion
+from .combat import Combat
 from .describe import Describe
 from .design import Design
 from .drawing import Drawing
@@ -22,6 +23,7 @@ ANALYSES: list[type[Analysis]] = [
     Size,
     Design,
     Describe,
+    Combat,
     Scaling,
     Template,
     Training,

@@ -75,6 +75,7 @@ def run(options: argparse.Namespace) -> None:
     from ..earlier.ledgers import close_earlier
     from ..earlier.studies import predecessor_in
     from ..nodes.hospital_process import check_connection, decline
+    from ..results.harmonised import require_harmonising
     from ..workspace import sole_use
     from .remembered import recalled, remember
 
@@ -91,6 +92,7 @@ def run(options: argparse.Namespace) -> None:
         options = recalled(memory, options, defaults)
         refuse_output_over_input(options)
         say(f"Reading {listing(map(str, options.data))}, with the options that fitted this study before.")
+    require_harmonising(study.settings, options.save_harmonised, options.scanner_column)
     route, ledger = _route(options, study), Ledger(ledger_path)
     _require_approval(options, study, ledger)
     if (earlier := predecessor_in(options.study)) and (closed := close_earlier(ledger, earlier)):
@@ -139,6 +141,7 @@ def _take_part(
 ) -> None:
     from ..nodes.hospital_process import take_part
     from ..results.folder import require_result_of
+    from ..results.harmonised import read_fit, save_harmonised, write_fit
     from ..results.own_notes import own_cautions, write_own_notes
     from ..workspace import held_folder
     from .progress import Progress
@@ -147,6 +150,8 @@ def _take_part(
 
     def store(outcome: "Outcome") -> None:
         progress.close()
+        if study.settings.harmonise:
+            write_fit(out, outcome.results["combat"])
         store_files(study, outcome, out)
         cautions = own_cautions(
             study, [each for each in hospital.ledger.studies() if each.population == policy.population]
@@ -167,6 +172,9 @@ def _take_part(
         else:
             take_part(hospital, key, route, store, progress)
             _draw_own_page(options, hospital)
+        if saved:
+            save_harmonised(read_fit(out, study, hospital.gate.subjects), hospital.groups, hospital.gate.own, saved)
+            say(f"For this hospital only, its harmonised subjects: {saved}")
         if not (out / "report.html").exists():
             draw_report(out)
 

@@ -78,7 +78,7 @@ def add_harmonising(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 
 def add_own_scanners(parser: argparse._ActionsContainer) -> None:
     add = parser.add_argument
-    add("--scanner-column", metavar="COLUMN", help="tells a hospital's scanners apart, for harmonising and norms")
+    add("--scanner-column", metavar="COLUMN", help="tells a hospital's scanners apart, for harmonising")
     add("--save-harmonised", type=Path, metavar="DIR", help="write the harmonised subjects here, for local use")
 
 

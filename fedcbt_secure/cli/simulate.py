@@ -26,11 +26,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from ..api import simulate, study_to_rehearse
     from ..files import refuse_overwrite
+    from ..results.harmonised import require_harmonising
     from .loading import sites_from
     from .progress import Progress
 
     study = study_to_rehearse(options.study) if options.study else None
     settings = shared.settings_from(options, study.settings if study else None)
+    require_harmonising(settings, options.save_harmonised, options.scanner_column)
     refuse_overwrite(options.out, options.overwrite)
     sites = sites_from(_reading_for(study, options) if study else options, may_differ=True)
     subjects = min(sum(map(len, sites.parts(index))) for index in range(len(sites.populations)))

@@ -107,6 +107,7 @@ def _checked(study: Study, index: int, own_views: Sequence[str], subjects: Subje
             f"The study reads regional measures, for {listing(needing)}, and this data holds matrices. Give the "
             "measures, or ask for a study on edges, with --contrast-on edges or --harmonise-on edges."
         )
+    # Not under DP: a label that only one subject has would move the places of the others.
     scanner = [SCANNER] if SCANNER in subjects.covariates and not study.settings.is_private else []
     return replace(
         subjects,

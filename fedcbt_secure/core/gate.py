@@ -44,8 +44,7 @@ class Gate:
         if isinstance(step, Check):
             self._check(step)
         else:
-            shape = (-1, *step.shape) if getattr(step.query, "by_scanner", False) else step.shape
-            self.own.sums[step.label] = self._own_sum(step).reshape(shape)
+            self.own.sums[step.label] = self._own_sum(step).reshape(step.shape)
 
     def answer(self, asked: Asked) -> Array:
         """What this hospital adds to a secure sum, as one vector."""
@@ -73,7 +72,7 @@ class Gate:
             for group in filter(len, (each.among(query.subjects) for each in self.subjects)):
                 query.when_summed(group)
 
-    def sum_of_rows(self, asked: Asked, scanner: int | None = None) -> Array:
+    def sum_of_rows(self, asked: Asked) -> Array:
         """Before any noise. Under DP, adding or removing one subject moves it by at most 1."""
         query, release, is_private = asked.query, self._planned(asked), self._study.settings.is_private
         assert isinstance(query, OfRows)
@@ -84,7 +83,6 @@ class Gate:
             return add_up(parts_of(query.rows(batch), len(batch), query.length))
 
         def of_group(group: Batch) -> Array:
-            group = group if scanner is None else group.take(group.scanners == scanner)
             sample = self._sample(group.among(query.subjects), asked, release)
             if is_private and not query.in_batches:
                 return sum((of_batch(sample.take(np.array([row]))) for row in range(len(sample))), nothing)
@@ -130,10 +128,7 @@ class Gate:
         if not isinstance(asked.query, OwnSum):
             raise _unplanned()
         if not study.settings.is_private:
-            scanners = range(1 + max(each.scanners.max(initial=0) for each in self.subjects))
-            return np.array(
-                [self.sum_of_rows(asked, each) for each in (scanners if asked.query.by_scanner else [None])]
-            )
+            return self.sum_of_rows(asked)
         if kept := self._ledger.own_sum(study.digest, asked.label):
             return np.frombuffer(kept, "<f8")
         noised = self._noised(asked, release)

@@ -83,13 +83,7 @@ class Total(OfRows):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class OwnSum(OfRows):
-    """Each hospital adds the full noise, and keeps its sum: site means, offsets, effects.
-
-    With `by_scanner` the sum has a first axis for the hospital's scanners. Under DP they count as one, since a label
-    that only one subject has would move the places of the others.
-    """
-
-    by_scanner: bool = False
+    """Each hospital adds the full noise, and keeps its sum: site means, offsets, effects."""
 
     kind = "own sum"
 

@@ -22,6 +22,7 @@ from ..nodes.observer import Observer
 from ..results.folder import read_result
 from .counterparts import counterparts
 from .declarations import with_declarations
+from .harmonised_folds import fold_of
 from .intervals import Record, summarised
 from .kept_runs import Lasting, Run
 from .local_study import LocalStudy
@@ -165,14 +166,6 @@ def _are_templates(shapes: Sequence[tuple[int, int]], learnt: Any) -> bool:
     except (TypeError, ValueError, OverflowError):
         return False
     return [each.shape for each in arrays] == shapes and all((np.abs(each) < MAX_MAGNITUDE).all() for each in arrays)
-
-
-def fold_of(sites: Sites, split: tuple[int, int, int], harmonising: Settings | None) -> tuple[Sites, Sites]:
-    if harmonising is None:
-        return sites.fold(*split)
-    from . import harmonised_folds
-
-    return harmonised_folds.fold_of(sites, split, harmonising)
 
 
 def shared_divisors(sites: Sites) -> np.ndarray:

@@ -24,6 +24,11 @@ def cautions(study: Study, outcome: Outcome, population: int) -> Iterator[str]:
     yield from _holdings(study, population)
     yield from _absences(study, outcome)
     yield from training_cautions(study, outcome, population)
+    for term in outcome.results["combat"].confounded if "combat" in outcome.results else ():
+        yield (
+            f"The term {listing([term])}, or a level of it, varies within no scanner, so harmonising removed any "
+            "effect of it together with the scanners'."
+        )
     if outcome.results.get("size") is False:
         yield f"Real hospitals would refuse this study. {too_small(study)}"
 

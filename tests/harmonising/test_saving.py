@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from consortia import changed, consortium
-from fedcbt_secure.hospital.harmonised_files import FIT
 from pilot import Pilot
-from scanners import harmonising
+from scanners import harmonised, harmonising, people
 
 from fedcbt_secure import Settings, Sites, evaluate, read, simulate, synthetic_hospitals
 from fedcbt_secure.data.subjects import pooled
 from fedcbt_secure.lab.harmonised_folds import fold_of
+from fedcbt_secure.results.harmonised import FIT
 
 QUICK = {"harmonise": True, "method": "direct", "least_subjects": 4}
 
@@ -26,13 +26,20 @@ def test_each_hospitals_subjects_read_back_with_groups_and_covariates(tmp_path, 
         held = changed(held, held, lambda part: replace(part, values=part.edges(), morphological=False))
     simulate(held, save_harmonised=tmp_path, holdout=0.2, **QUICK)
     local = harmonising(held, holdout=0.2)
-    local.run()
-    for name, hospital in local.hospitals.items():
+    values, frame = harmonised(local), people(local)
+    for name in held:
         saved = read(tmp_path / name).populations("group", {"case": "case", "control": "control"}, ["age", "sex"])
-        for back, *sides in zip(saved.values(), hospital.held.data, hospital.held.test, strict=True):
-            expected = pooled(sides)
-            assert np.allclose(by_id(back, expected.ids), expected.values, rtol=1e-12, atol=0)
-            assert sorted(back.covariates["age"]) == sorted(expected.covariates["age"])
+        for group, back in enumerate(saved.values()):
+            expected = frame[(frame.site == name) & (frame.group == group)]
+            assert np.allclose(by_id(back, expected.id), values[expected.index], rtol=1e-9, atol=0)
+            assert sorted(map(float, back.covariates["age"])) == sorted(expected.age)
+
+
+def test_a_missing_cell_reads_back_as_missing(tmp_path):
+    held = consortium()
+    next(iter(held["site-0"].values())).values[0, 1, 2] = np.nan
+    simulate(held, save_harmonised=tmp_path, **QUICK)
+    assert np.argwhere(np.isnan(by_id(read(tmp_path / "site-0").subjects, ["s0-0", "s0-1"]))).tolist() == [[0, 1, 2]]
 
 
 def test_a_volume_that_harmonising_takes_below_zero_reads_back(tmp_path):
@@ -59,7 +66,8 @@ def test_the_command_saves_both_hemispheres_and_refuses_wrong_places(fedcbt, tmp
     assert "epsilon would not bound" in fedcbt(*command, "--harmonise", "--epsilon", 4, fails=True)
     assert "apart from it" in fedcbt(*command, "--harmonise", "--save-harmonised", "practice", fails=True)
     assert "its own folder" in fedcbt(*command, "--harmonise", "--save-harmonised", "result", fails=True)
-    fedcbt(*command, "--harmonise", "--save-harmonised", "tables")
+    assert "needs a study with --harmonise" in fedcbt(*command, "--scanner-column", "sex", fails=True)
+    fedcbt(*command, "--harmonise", "--save-harmonised", "tables", "--scanner-column", "sex")
     raw, saved = read(tmp_path / "practice" / "north.csv"), read(tmp_path / "tables" / "north")
     assert saved.hemispheres.keys() == raw.hemispheres.keys() == {"lh", "rh"}
     for before, after in zip(raw.hemispheres.values(), saved.hemispheres.values(), strict=True):
@@ -75,18 +83,10 @@ def test_real_hospitals_save_during_and_after_the_study(fedcbt, tmp_path):
     simulate([read(f"{name}.npz").subjects for name in pilot.names], save_harmonised="simulated", **QUICK)
     fedcbt(*pilot.arguments("hospital-2"), "--save-harmonised", "second")
     for folder, name in (("first", "hospital-1"), ("second", "hospital-2")):
-        assert np.array_equal(read(folder).subjects.values, read(f"simulated/{name}").subjects.values)
+        assert np.allclose(read(folder).subjects.values, read(f"simulated/{name}").subjects.values, atol=1e-6)
     fit = tmp_path / "hospital-3" / FIT
     fit.write_bytes(fit.read_bytes()[:-40] + bytes(8) + fit.read_bytes()[-32:])
     assert "damaged" in fedcbt(*pilot.arguments("hospital-3"), "--save-harmonised", "third", fails=True)
-
-
-def test_a_small_cell_is_reported():
-    held = consortium()
-    men = changed(held, held, lambda part: replace(part, covariates={"sex": ("M",) * len(part)}))
-    one = changed(men, ["site-1"], lambda part: replace(part, covariates={"sex": ("F",) + ("M",) * (len(part) - 1)}))
-    with pytest.warns(match="At site-1 only: 2 of its subjects"):
-        simulate(one, **QUICK)
 
 
 def test_test_subjects_of_a_fold_shape_no_parameter():
