@@ -5,18 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from fedcbt_secure.phases.outcome import Outcome
-from fedcbt_secure.phases.questions import OfPrivatePanel
-from fedcbt_secure.results.contrasts import contrast_table
-from fedcbt_secure.statistics import Scaling, Total
-from fedcbt_secure.statistics.private.contrast import OWN_MEANS, NoisedContrast
 from helpers import PHENOTYPES, SHARED
 
-from fedcbt_secure import Settings, Sites, Subjects, read, simulate
+from fedcbt_secure import Sites, Subjects, read, simulate
 from fedcbt_secure.data.names import PopulationKey
 from fedcbt_secure.data.subjects import edge_ends, pooled
-from fedcbt_secure.lab.local_study import LocalStudy
-from fedcbt_secure.learning.scaled import study_divisors
 
 GROUPS = ("case", "control")
 
@@ -94,33 +87,6 @@ def abide(atlas="fs6_desikan", hemisphere="lh", covariates=None):
 
 def run(held, contrast="case-control", **settings):
     return simulate(held, contrast=contrast, method="direct", **{"least_subjects": 4} | settings)
-
-
-def private_table(held, contrast="case-control", *, epsilon, seed=0):
-    """A DP study's contrast.csv, ten times as fast: its own questions and rows, with no templates, masks or tags.
-
-    The noise has the study's deviations, but is seeded.
-    """
-    settings = Settings(contrasts=contrast, covariates=["age", "sex"], epsilon=epsilon)
-    local, random = LocalStudy(Sites.of(held), settings, least_subjects=4), np.random.default_rng(seed)
-    study, holdings = local.study, [hospital.held for hospital in local.hospitals.values()]
-    outcome, phase = Outcome.start(study), OfPrivatePanel(study)
-    outcome.scaling = Scaling(study_divisors([each.data[0] for each in holdings]))
-
-    def noised(rows, deviation):
-        return random.normal(sum(batch.sum(axis=0) for batch in rows), deviation)
-
-    def answer(question, holding):
-        deviation = study.noise_in_sum(question.name, question.step, 1)
-        if not isinstance(question, NoisedContrast):
-            return noised(question.rows(holding), deviation)
-        own_sums = noised(question.own_rows(holding), study.budget.noise(question.name, OWN_MEANS))
-        return noised(question.rows_given(holding, own_sums), deviation)
-
-    while ask := phase.ask(outcome):
-        noise = study.noise_in_sum(ask.question.name, ask.question.step, len(holdings))
-        phase.advance(outcome, ask, [Total(sum(answer(ask.question, each) for each in holdings), study.names, noise)])
-    return contrast_table(study, outcome)
 
 
 def pooled_effects(held, formula, term):
