@@ -48,9 +48,8 @@ def neurocombat(local, features=slice(None), rows=slice(None), categories=("grou
     from neuroCombat import neuroCombat
 
     frame, quantities = people(local).assign(**numbers)[rows], ["age", *numbers]
-    frame, values = frame[["site", *categories, *quantities]], raw(local)[rows][..., features].astype(np.float64)
+    frame, values = frame[["site", *categories, *quantities]], raw(local)[rows][..., features]
+    values = values.transpose(1, 2, 0).astype(np.float64)
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-        views = [
-            neuroCombat(view, frame, "site", [*categories], quantities)["data"] for view in values.transpose(1, 2, 0)
-        ]
+        views = [neuroCombat(view, frame, "site", [*categories], quantities)["data"] for view in values]
     return np.array(views).transpose(2, 0, 1)

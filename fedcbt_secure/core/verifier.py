@@ -29,6 +29,8 @@ class Verifier:
             raise ProtocolError("skipped-step", "The message leaves out a part of the study's transcript.")
         # Entries come twice when an answer was lost. `require_head` shows that they were the same.
         for content in entries[transcript.position - first :]:
+            if transcript.course.refusal:
+                break
             transcript.take(content)
             if self._pinned and self._pinned.position == transcript.position and self._pinned.head != transcript.head:
                 self._has_forked = True

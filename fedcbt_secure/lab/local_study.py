@@ -134,7 +134,9 @@ class LocalStudy:
             self.study.require_cohorts()
         self.rehearsal: Rehearsal | None = Rehearsal()
         if divisors is not None:
-            self.rehearsal = Rehearsal({"scaling": Networks(self.study, divisors=divisors)})
+            subjects = np.array([sum(map(len, sites.parts(each))) for each in self.study.panels[0].populations])
+            given = Networks(self.study, divisors=divisors, counts=subjects[:, None], subjects=subjects)
+            self.rehearsal = Rehearsal({"scaling": given})
         self.hospitals = {name: self.new_hospital(name, Ledger(None)) for name in holdings}
         self._check_units()
         for population in range(len(sites.populations)):
