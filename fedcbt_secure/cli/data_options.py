@@ -1,6 +1,7 @@
 """The options that say which data to read, and how."""
 
 import argparse
+import re
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ def add_data(parser: argparse.ArgumentParser, name: str = "data", count: str = "
     paths = parser.add_argument(
         name, type=Path, nargs=count, metavar="DATA", help="tables, tensors, matrices or FreeSurfer folders"
     )
+    parser._negative_number_matcher = re.compile(r"-\.?\d")  # so that --missing -1,999 is no option
     group = parser.add_argument_group("reading data")
     add = group.add_argument
     add(

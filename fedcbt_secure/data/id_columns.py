@@ -9,8 +9,8 @@ from .ids import MOST_SCANS_A_PERSON, can_be_ordered, looks_like_an_id
 from .names import name_key, words
 
 _ID_NAMES = re.compile(
-    r"(file|sub|subj|subject|participant|patient|scan|case|record|src_?subject)s?(id|ids|key|name|code|no|number|label)?"
-    r"|id|eid|ptid|rid|fsid|measure(volume|thickness|area)"
+    r"(file|sub|subj|subject|participant|patient|scan|case|record|srcsubject)s?(id|ids|key|name|code|no|number|label)?"
+    r"|id|(image|mri?|exam)u?id|eid|ptid|rid|fsid|measure(volume|thickness|area)"
 )
 _ID_WORD = "(ids?|identifier|key|name|code|no|nr|num|number|nummer|label)"
 _PERSON = "(sub|subj|subject|participant|patient|pat|pt|proband|person|individual|volunteer)"
@@ -25,7 +25,8 @@ _NOT_A_PERSON = re.compile(
     r"site|cent(er|re)|scanner|fam|visit|ses|group|batch|cohort|dx|diag|mother|father|pair|twin|house|region|roi"
 )
 _VISIT_NAMES = re.compile(
-    r"(visit|ses|session|timepoint|tp|wave|(redcap)?event|run|instance)(id|name|no|nr|num|number|code|label)?|viscode2?"
+    r"(bids|mri?|study|scan|imaging|redcap)?(visit|ses|session|timepoint|tp|wave|event|run|instance)"
+    r"(id|name|no|nr|num|number|code|label)?|viscode2?"
     r"|(exam|scan|mri|visit|session|interview|acq|acquisition)?date|acqtime"
 )
 _MOST_DIAGNOSES = 4
@@ -47,6 +48,12 @@ def may_name_ids(name: str) -> bool:
 
 def is_visit_name(name: str) -> bool:
     return bool(_VISIT_NAMES.fullmatch("".join(words(name))))
+
+
+def visit_columns(cells: pd.DataFrame) -> list[str]:
+    """By their names, or by BIDS's ses- in their cells."""
+    first = cells.iloc[:1].to_numpy().ravel().tolist() or [""] * cells.shape[1]
+    return [name for name, cell in zip(cells, first, strict=True) if is_visit_name(name) or str(cell)[:4] == "ses-"]
 
 
 def could_be_people(cells: pd.Series) -> bool:
@@ -76,5 +83,5 @@ def people_in(cells: pd.DataFrame, id_column: str) -> list[str]:
 
 def visits_in(cells: pd.DataFrame) -> list[str]:
     """From the first column of visits or dates that can be put in order, or else from the first."""
-    columns = [[clean(cell).casefold() for cell in cells[name].tolist()] for name in cells if is_visit_name(name)]
+    columns = [[clean(cell).casefold() for cell in cells[name].tolist()] for name in visit_columns(cells)]
     return max(columns, key=lambda visits: all(map(can_be_ordered, set(visits))), default=[])

@@ -66,7 +66,7 @@ def visit_key(visit: str) -> str:
     """Equal for 'ses-01_run-2', 'V1' and '1.0', and for 'ses-year1Arm1' and 'year_1_arm_1'."""
     if is_date(visit):
         return visit[:10].replace("-", "") if visit[:4].isdigit() else visit
-    key = re.sub(r"^ses-|\.0$|[\W_]", "", without_run(visit.casefold()))
+    key = re.sub(r"^ses-|\.0$|_?arm_?\d+$|[\W_]", "", without_run(visit.casefold()))
     key = re.sub(r"^(ses|sess|session|visit|timepoint|tp|wave|scan|mr|v|t)(?=\d)", "", key)
     return re.sub(r"(?<!\d)0+(?=\d)", "", {"bl": "baseline", "fu": "followup"}.get(key, key))
 

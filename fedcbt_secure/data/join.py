@@ -13,7 +13,7 @@ import pandas as pd
 from ..errors import DataError
 from ..text import listing, printable
 from .cells import EITHER, clean
-from .id_columns import is_person_name, is_visit_name, people_in, visits_in
+from .id_columns import is_person_name, people_in, visit_columns, visits_in
 from .ids import id_prefix, is_date, person_key, split_visit, visit_key
 from .options import Findings, ReadOptions
 from .phenotypes import collapsed, column_named
@@ -60,7 +60,7 @@ def joined(scans: Scans, tables: Sequence[Table], options: ReadOptions, findings
         )
         if match.size:
             frames.append(collapsed(cells, match.rows, EITHER))
-            scans = scans if options.id_column else _as_the_table_says(scans, cells, match)
+            scans = scans if "+" in match.column else _as_the_table_says(scans, cells, match)
     if options.phenotype_paths and not frames:
         raise DataError(
             f"No id in {listing(options.phenotype_paths)} matches a scan's, such as '{printable(scans.each[0].id)}'. "
@@ -68,7 +68,8 @@ def joined(scans: Scans, tables: Sequence[Table], options: ReadOptions, findings
         )
     findings.notes += reports
     cells = pd.concat(frames).groupby(level=0).last() if frames else pd.DataFrame()
-    cells = cells.drop(columns=[name for name in own if name in cells and is_visit_name(name)])
+    labels = {*visit_columns(own), *(name for table in tables for name in table.id_columns)}
+    cells = cells.drop(columns=[name for name in own if name in cells and name in labels])
     if replaced := [name for name in own if name in cells]:
         findings.notes.append(f"The phenotype table's {listing(replaced)} replace the data's own.")
     cells = own.drop(columns=replaced).join(cells)
@@ -87,7 +88,7 @@ def _best_match(scans: Scans, table: Table, options: ReadOptions) -> _Match:
     most = max(match.size for match in matches)
     rivals = [match for match in matches if 2 * match.size > most] or matches
     best = max(rivals, key=lambda each: (bool(each.by_scan), sum(len(rows) == 1 for rows in each.rows), not each.rule))
-    for other in (match for match in rivals if match.column in table.id_columns):
+    for other in (match for match in rivals if match.column in table.id_columns and (best.rule or not match.rule)):
         pairs = zip(scans.each, best.rows, other.rows, strict=True)
         if torn := [scan.id for scan, rows, others in pairs if rows and others and set(rows).isdisjoint(others)]:
             raise DataError(
@@ -195,7 +196,7 @@ class _Visits:
 
     def __init__(self, scans: Scans, table: Table, options: ReadOptions) -> None:
         cells = table.cells
-        self.columns = [name for name in cells if is_visit_name(name)]
+        self.columns = visit_columns(cells)
         in_ids = [[split_visit(clean(cell))[1] for cell in cells[name].tolist()] for name in table.id_columns]
         self.theirs = _visit_keys(cells, in_ids)
         self.own = _visit_keys(scans.cells, [[scan.visit for scan in scans.each]])
@@ -241,7 +242,7 @@ class _Visits:
 
 def _visit_keys(cells: pd.DataFrame, others: list[list[str]]) -> list[set[str]]:
     """All that each row says of its visit: in columns of visits or dates, and in `others`."""
-    named = [name for name in cells if is_visit_name(name) and not name.casefold().startswith("run")]
+    named = [name for name in visit_columns(cells) if not name.casefold().startswith("run")]
     columns = [*others, *([clean(cell) for cell in cells[name].tolist()] for name in named)]
     keys = {text: set(map(visit_key, text.split("|"))) - {""} for text in set().union(*columns)}
     return [set().union(*map(keys.__getitem__, row)) for row in zip(*columns, strict=True)]

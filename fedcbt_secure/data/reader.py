@@ -21,7 +21,7 @@ from .readers.array_files import read_array_file
 from .readers.file_names import named_by_layout
 from .readers.matrices import Matrices
 from .readers.networks import network_records
-from .readers.scan_files import is_scan_file
+from .readers.scan_files import is_scan_file, starts_like_one
 from .readers.sheets import Sheet, is_header, read_sheets
 from .readers.table_columns import ColumnNames
 from .readers.text_matrices import matrix_in
@@ -167,7 +167,7 @@ class _Search:
             is_array = formats.suffix_of(path) in formats.ARRAYS
             if why_not_data and (is_array or is_scan_file(path) or freesurfer.is_stats_file(path)):
                 raise Unusable(why_not_data)
-            if is_scan_file(path):
+            if is_scan_file(path) or (self.takes_scan_files and not why_not_data and starts_like_one(path)):
                 if not self.takes_scan_files:
                     raise Unusable("beside other data; give it alone to have it read")
                 records = tables.read_scan_file(path, self.assumed_view, self.options, self.findings)

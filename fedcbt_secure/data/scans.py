@@ -1,8 +1,9 @@
 """The scans in a set of records: whose each is, and of which visit."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -112,12 +113,10 @@ def _labels(record: Record, keys: Sequence[str]) -> list[Label]:
             visits[row] = stated
         elif stated and not is_date(stated):
             visits[row] += f"|{stated}"
-    seen: dict[tuple[str, str], int] = {}
-    labels = []
-    for scan in zip(keys, visits, strict=True):
-        seen[scan] = seen.get(scan, -1) + 1
-        labels.append((*scan, seen[scan]))
-    return labels
+    counters: dict[tuple[str, str], Iterator[int]] = defaultdict(count)
+    scans = zip(keys, visits, strict=True)
+    again = map(next, map(counters.__getitem__, scans)) if len(set(keys)) < len(keys) else [0] * len(keys)
+    return list(zip(keys, visits, again, strict=True))
 
 
 def _aliases(records: Sequence[Record], labels: list[list[Label]], findings: Findings) -> dict[Label, Label | None]:
@@ -139,6 +138,6 @@ def _aliases(records: Sequence[Record], labels: list[list[Label]], findings: Fin
         sessions.pop("", None)
         partial = {session for session, views in sessions.items() if any(views < other for other in sessions.values())}
         aliases |= dict.fromkeys(label for label in views_of if without_run(label[1]) in partial)
-    if count := list(aliases.values()).count(None):
-        findings.notes.append(f"{count:,} visits that lack a view are passed over for the person's fuller ones.")
+    if passed := list(aliases.values()).count(None):
+        findings.notes.append(f"{passed:,} visits that lack a view are passed over for the person's fuller ones.")
     return aliases

@@ -78,7 +78,7 @@ def test_a_wrong_code_is_named(tmp_path, code, words):
     [
         ("41", [], None),
         ("89+", [], None),
-        ("999", ["--missing", "999"], None),
+        ("999", ["--missing", "-1,999"], None),
         ("999", [], "999 for P0.*--missing"),
         ("-3", [], "negative"),
         ("old", [], "holds numbers, but old"),

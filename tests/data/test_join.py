@@ -93,6 +93,14 @@ VISITS = {
     "dates": ("id,scan_date", "a,2021-03-01 a,2011-03-01", "id,date,age a,2011-03-01,60 a,2021-03-01,70"),
     "the table names the person": ("id", "E9 E8", "subject,scan_id,visit,age a,E8,1,60 a,E9,2,70"),
     "both name scan and person": ("scan_id,subject,visit", "8,9,2 9,9,1", "subject,scan_id,age 9,9,60 9,8,70"),
+    "REDCap": (
+        "id",
+        "sub-01_ses-month6 sub-01_ses-bl",
+        "record_id,redcap_event_name,age 1,baseline_arm_1,60 1,month_6_arm_1,70",
+    ),
+    "PPMI": ("PATNO,EVENT_ID", "3001,V04 3001,BL", "PATNO,EVENT_ID,age 3001,BL,60 3001,V04,70"),
+    "any column of sessions": ("id", "sub-a_ses-2 sub-a_ses-1", "id,when,age a,ses-1,60 a,ses-2,70"),
+    "numbered images": ("id", "881 882", "participant_id,image_id,visit,age a,881,2,70 a,882,1,60"),
     "longitudinal": ("id", "x2.long.anna x1.long.anna", "fsid,fsid-base,age x1,anna,60 x2,anna,70"),
 }
 
@@ -121,6 +129,11 @@ def test_each_scan_takes_its_own_visits_row(form):
 )
 def test_a_scan_without_a_row_takes_no_other_visits(header, scans, table):
     assert ages(joined(scans, table, header, repeated="last")) == {3: 50}
+
+
+def test_a_person_counts_once_whichever_column_joins():
+    with pytest.raises(DataError, match="more than once: A1"):
+        joined("MR8 MR9", "participant_id,folder,age A1,MR8,60 A1,MR9,62", id_column="folder")
 
 
 def test_a_table_of_people_serves_every_visit():

@@ -9,6 +9,7 @@ from nibabel import cifti2
 
 from fedcbt_secure import read
 from fedcbt_secure.data.atlases import SUBCORTICAL
+from fedcbt_secure.data.plausible import check_plausible
 from fedcbt_secure.errors import DataError
 
 ASEG = [
@@ -181,6 +182,25 @@ def test_tracts_need_their_measure_and_those_of_no_side_are_phenotypes():
     with pytest.raises(DataError, match="--views fa"):
         read(".")
     assert read(".", views="fa").column("GCC_fa") == {"P1": "0.7"}
+
+
+def test_a_list_of_tracts_may_have_any_name():
+    for subject in ("P101", "P102"):
+        dti(subject, [1, 2, 3, 4])
+        Path(f"{subject}_ROIout_avg.csv").rename(f"{subject}.csv")
+    assert read(".", views="fa").ids == ["P101", "P102"]
+
+
+@pytest.mark.parametrize("cell", ["4,102.5", "4.102,5", "4 102,5", "4102.5", "4,102"])
+def test_a_volume_with_a_thousands_separator_is_read_or_refused(cell):
+    write("t.csv", CORTEX)
+    write("more.csv", f"id;Lhippo\nP1;{cell}\nP2;{cell}\n")
+    (subjects,) = read(".").populations(outcomes="lh_hippocampus").values()
+    if cell.endswith("5"):
+        assert subjects.outcomes["lh_hippocampus"].tolist() == [4102.5, 4102.5]
+    else:
+        with pytest.raises(DataError, match=r"'lh_hippocampus' has a typical value of 4\.1,"):
+            check_plausible(subjects)
 
 
 def test_parcel_time_series_give_correlations_when_asked():

@@ -31,17 +31,24 @@ def is_scan_file(path: Path) -> bool:
     return path.name.endswith(".pscalar.nii") or any(form.fullmatch(path.name) for form in (_CAT12, _DTI, _CIVET))
 
 
+def starts_like_one(path: Path) -> bool:
+    """For the two formats in text, under any name."""
+    with path.open("rb") as file:
+        return bool(re.search(rb"^(\W*Tract\W+Average|# *Label +ROI)", file.read(2000), re.MULTILINE))
+
+
 def sheets_of_scan(path: Path, hint: Hint) -> Iterator[Wide]:
     """A table of one row for each atlas. Labels of neither side, beside those of one, are phenotypes."""
     found = _CAT12.fullmatch(path.name) or _DTI.fullmatch(path.name) or _CIVET.search(path.absolute().as_posix())
-    subject = found and found["subject"]
+    named = found.groupdict() if found else {}
+    subject = named.get("subject")
     with damage_reported(path, "Write it again with the tool that made it."):
         if path.suffix == ".xml":
             lists = list(_cat12(path))
-        elif found:
-            lists = [_two_columns(path, (found.groupdict().get("view") or "").lower())]
-        else:
+        elif path.suffix == ".nii":
             lists = [_pscalar(path, bool(hint.measure))]
+        else:
+            lists = [_two_columns(path, (named.get("view") or "").lower())]
         if any(len(values) != len(each.labels) for each in lists for values in each.values.values()):
             raise ValueError
     for labels, values, atlas in lists:

@@ -14,7 +14,7 @@ from ...text import listing, printable
 from ..atlases import ASEG, atlas_of
 from ..cells import clean
 from ..columns import Column, corner_of
-from ..id_columns import could_be_people, is_id_name, is_person_name, may_name_ids, people_in, visits_in
+from ..id_columns import could_be_people, is_id_name, is_person_name, is_visit_name, may_name_ids, people_in, visits_in
 from ..join import Table
 from ..names import name_key
 from ..options import Findings, ReadOptions
@@ -154,7 +154,7 @@ def _id_places(header: Sequence[str], frame: pd.DataFrame, others: list[int], ch
     if named := [place for place in others if place == corner or is_id_name(header[place])]:
         return named[:1]
     # Without a telling header: a leading column of distinct labels, but not a row counter or a named number.
-    for place in (place for place in others[:2] if place == others.index(place)):
+    for place in (place for place in others[:2] if place == others.index(place) and not is_visit_name(header[place])):
         cells = frame[place].dropna()
         is_counter = list(cells[:3]) in (["0", "1", "2"], ["1", "2", "3"])
         is_label = cells.str.contains(r"[^\W\d_]").any() if header[place] else not is_counter
