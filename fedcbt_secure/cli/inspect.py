@@ -76,13 +76,15 @@ def _variables(populations: "list[Subjects]", most: int) -> Iterator[str]:
 
 
 def _unfit_measures(populations: "Mapping[PopulationKey, Subjects]") -> Iterator[str]:
+    import numpy as np
+
     from ..core.policy import Policy
     from ..data.plausible import check_plausible
 
     if len({who for each in populations.values() for who in each.ids}) < (least := Policy().least_subjects):
         yield f"There are under {least} subjects, the least that a policy allows by default."
     for subjects in populations.values():
-        for view, is_used in zip(subjects.views, (subjects.view_means() > 0).any(axis=0), strict=True):
+        for view, is_used in zip(subjects.views, np.any(subjects.view_means() > 0, axis=0).tolist(), strict=True):
             if len(subjects) and not is_used:
                 yield f"Every edge weight of {view} is zero. Leave it out with --views."
         try:

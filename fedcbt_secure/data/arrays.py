@@ -14,12 +14,8 @@ LABELS = ("subjects", "regions", "views", "atlas", "hemisphere")
 
 def write_graphs(path: Path, subjects: Subjects, hemisphere: str) -> None:
     """An .npz that `read` reads back. The graphs are streamed, because they can outgrow memory."""
-    size = len(subjects.regions)
-    header = {
-        "descr": "<f4",
-        "fortran_order": False,
-        "shape": (len(subjects), size, size, len(subjects.views)),
-    }
+    shape = len(subjects), len(subjects.regions), len(subjects.regions), len(subjects.views)
+    header = {"descr": "<f4", "fortran_order": False, "shape": shape}
     labels = zip(LABELS, (subjects.ids, subjects.regions, subjects.views, subjects.atlas, hemisphere), strict=True)
     with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
         # Each member has a checksum, but the list of members has none. Damage can hide the end of that list, so

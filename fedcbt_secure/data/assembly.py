@@ -206,7 +206,6 @@ def _usable_rows(grid: _Grid, is_kept: np.ndarray, ids: Sequence[str], side: str
     missing = np.concatenate([np.isnan(grid.values[rows]).sum(axis=2) for rows in parts])
     is_lacking = missing > grid.most_missing
     is_usable = is_kept & ~is_lacking.any(axis=1)
-    _check_files_agree(grid, side)
     if not is_usable.any():
         raise _nobody_usable(grid, is_lacking[is_kept], side)
     for row in np.flatnonzero(is_kept & ~is_usable).tolist():
@@ -219,18 +218,6 @@ def _usable_rows(grid: _Grid, is_kept: np.ndarray, ids: Sequence[str], side: str
         where = f"{side} {listing(nowhere)}".strip()
         findings.notes.append(f"Every subject lacks {where} in some view. --skip-region leaves a region out.")
     return np.flatnonzero(is_usable)
-
-
-def _check_files_agree(grid: _Grid, side: str) -> None:
-    """A blank cell is a missing value, but files that name different regions are a mistake."""
-    is_named = grid.scans > 0
-    has_views = np.all(is_named.any(axis=2), axis=1)
-    if has_views.any() and not is_named.all(axis=(1, 2)).any():
-        lacking = np.array(grid.side.regions)[~is_named[has_views].all(axis=(0, 1))]
-        raise DataError(
-            f"The files differ in their regions: some lack {f'{side} {listing(lacking)}'.strip()}. Mend the names, "
-            "choose views with --views, or leave those regions out with --skip-region."
-        )
 
 
 def _lacking(grid: _Grid, values: np.ndarray) -> list[str]:

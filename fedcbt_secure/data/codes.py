@@ -34,10 +34,6 @@ class Codebook:
             codes.setdefault(name, set()).update(map(value_key, _split(given)))
         return cls(levels, codes)
 
-    @property
-    def names(self) -> list[str]:
-        return [name for name in (*self.levels, *self.missing) if name]
-
     def has_levels(self, *names: str) -> bool:
         return not set(map(name_key, names)).isdisjoint(map(name_key, self.levels))
 

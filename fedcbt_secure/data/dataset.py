@@ -93,7 +93,7 @@ class Dataset:
         return {key: replace(subjects, left_out=left_out) for key, subjects in populations.items()}
 
     def _check_codes(self, variables: list[str]) -> None:
-        for name in self.codebook.names:
+        for name in filter(None, [*self.codebook.levels, *self.codebook.missing]):
             if name_key(name) not in map(name_key, variables) and not column_named(self.phenotypes, name):
                 raise DataError(
                     f"--code or --missing names '{printable(name)}', which is no covariate and no column. "

@@ -29,7 +29,6 @@ _VISIT_NAMES = re.compile(
     r"(id|name|no|nr|num|number|code|label)?|viscode2?"
     r"|(exam|scan|mri|visit|session|interview|acq|acquisition)?date|acqtime"
 )
-_MOST_DIAGNOSES = 4
 
 
 def is_id_name(name: str) -> bool:
@@ -74,8 +73,7 @@ def people_in(cells: pd.DataFrame, id_column: str) -> list[str]:
     for name in (name for name in candidates if name != id_column):
         people = cells[name].map(clean)
         named = people[people != ""]
-        is_a_diagnosis = name_key(name) == "patient" and named.nunique() <= _MOST_DIAGNOSES
-        is_a_diagnosis = is_a_diagnosis and not named.map(looks_like_an_id).all()
+        is_a_diagnosis = name_key(name) == "patient" and named.nunique() < 5 and not all(map(looks_like_an_id, named))
         if 2 * len(named) > len(people) and could_be_people(named) and not is_a_diagnosis:
             return list(people.where(people != "", cells[id_column].map(clean)))
     return []

@@ -9,7 +9,7 @@ from .names import name_key
 from .subjects import Subjects
 
 # For the median over subjects and regions: from newborns to the old, and from whole hemispheres to 1,024 parcels.
-_ANY_ATLAS = {
+_ANY_ATLAS: dict[str, tuple[float, float, str]] = {
     "thickness": (0.9, 6, "mm"),
     "thicknessstd": (0.1, 2, "mm"),
     "area": (5, 200_000, "mm^2"),
@@ -41,9 +41,9 @@ def check_plausible(subjects: Subjects) -> None:
             # Differences hide whether the values were centred, and a few can be small or large by chance. The mean
             # difference in thickness between two regions is near 0.4 mm, and near 1.1 after z-scoring.
             is_steady = measure == "thickness" and regions > 2 and len(subjects) * (regions - 1) >= _ENOUGH_DIFFERENCES
-            bounds = (0.075, 1.8) if is_steady else (0, 3 if measure == "thickness" else max(high, 3))
+            low, high = (0.075, 1.8) if is_steady else (0, 3 if measure == "thickness" else max(high, 3))
             means = np.nanmean(values[~np.isnan(values).all(axis=1)], axis=1)
-            _check(f"view '{printable(view)}'", "edge weight", means, *bounds, unit)
+            _check(f"view '{printable(view)}'", "edge weight", means, low, high, unit)
 
 
 def _check(name: str, what: str, values: np.ndarray, low: float, high: float, unit: str) -> None:

@@ -9,7 +9,7 @@ from .atlases import known_region, split_hemisphere
 from .dataset import Dataset
 from .ids import is_surely_an_id, looks_like_an_id, person_key
 from .names import name_key, words
-from .readers.vocabulary import is_known_word, is_view_word
+from .readers.vocabulary import is_known_word
 
 # An e-mail address or a date.
 _PERSONAL = re.compile(r"\w@\w|(19|20)\d\d-?[01]\d-?[0-3]\d")
@@ -37,17 +37,12 @@ def check_public_names(dataset: Dataset, chosen_views: Sequence[str]) -> None:
         doubtful = [view for view in [*subjects.views, subjects.atlas] if is_personal(view) or has_own_id(view)]
         for view in subjects.views:
             # With one subject, nothing shows that a file's name is a view's and not another person's.
-            is_unproven = len(subjects) == 1 and not subjects.morphological and not _is_a_views(view, subjects.ids[0])
+            is_plain = all(is_known_word(word) or word.isdigit() for word in words(view))
+            is_unproven = len(subjects) == 1 and not (subjects.morphological or is_plain)
             if name_key(view) not in spelt_out and (looks_like_an_id(view) or view.isdigit() or is_unproven):
                 doubtful.append(view)
         if doubtful:
             raise _refusal("views", doubtful, "If they are views, name them with --views, or rename them.")
-
-
-def _is_a_views(name: str, subject: str) -> bool:
-    """Unless the one subject is surely a person, smith_fc may be another's name."""
-    is_plain = all(is_known_word(word) or word.isdigit() for word in words(name))
-    return any(map(is_view_word, words(name))) and (is_plain or is_surely_an_id(subject))
 
 
 def _refusal(what: str, names: Sequence[str], mend: str) -> DataError:

@@ -42,7 +42,7 @@ def choose(records: Sequence[Record], options: ReadOptions, findings: Findings) 
     if records[0].is_network:
         records = _of_one_size(records, findings)
     by_side = {side: [r for r in records if r.hemisphere == side] for side in sorted({r.hemisphere for r in records})}
-    return Choice(records, atlas, views, {side: _side(own, options, findings) for side, own in by_side.items()})
+    return Choice(records, atlas, views, {side: _side(own, views, options, findings) for side, own in by_side.items()})
 
 
 def chosen_atlas(found: Iterable[str], wanted: str | None) -> str | None:
@@ -139,12 +139,12 @@ def _of_one_size(records: list[Record], findings: Findings) -> list[Record]:
 
 def _differing(record: Record, how: str) -> DataError:
     return DataError(
-        f"The regions differ: {record.source} {how}. Give the files of one atlas, all with labels or all without, "
+        f"The regions differ: {record.source} {how}. Mend the names, give the files of one atlas, "
         "choose views with --views, or leave regions out with --skip-region."
     )
 
 
-def _side(records: Sequence[Record], options: ReadOptions, findings: Findings) -> Side:
+def _side(records: Sequence[Record], views: list[str], options: ReadOptions, findings: Findings) -> Side:
     examples = {record.regions: record for record in records}
     skipped, names = set(map(name_key, options.skip_regions)), {}
     for labels, record in examples.items():
@@ -157,15 +157,17 @@ def _side(records: Sequence[Record], options: ReadOptions, findings: Findings) -
     regions = canonical_order(list(spellings.values()))
     place_of = {name_key(region): place for place, region in enumerate(regions)}
     places = {labels: np.array([place_of.get(name_key(name), -1) for name in each]) for labels, each in names.items()}
-    if records[0].is_network:
-        held = {labels: set(own.tolist()) - {-1} for labels, own in places.items()}
-        complete = {view for record in records if len(held[record.regions]) == len(regions) for view in record.views}
-        for record in records:
-            if len(held[record.regions]) < np.count_nonzero(places[record.regions] >= 0):
-                raise DataError(f"Two labels in {record.source} name one region. Give each region its own.")
-            if not complete.issuperset(record.views):
-                lacking = (region for place, region in enumerate(regions) if place not in held[record.regions])
-                raise _differing(record, f"lacks {listing(lacking, 4)}")
+    held = {labels: frozenset(own.tolist()) - {-1} for labels, own in places.items()}
+    for labels, record in examples.items():
+        if record.is_network and len(held[labels]) < np.count_nonzero(places[labels] >= 0):
+            raise DataError(f"Two labels in {record.source} name one region. Give each region its own.")
+    # A blank cell is a missing value, but files that name different regions are a mistake.
+    for view in (view for view in views if any(view in record.views for record in records)):
+        parts = {held[record.regions]: record for record in records if view in record.views}
+        is_split = not records[0].is_network and sum(map(len, parts)) == len(frozenset().union(*parts)) == len(regions)
+        if len(fullest := max(parts, key=len)) < len(regions) and not is_split:
+            lacking = (region for place, region in enumerate(regions) if place not in fullest)
+            raise _differing(parts[fullest], f"lacks {listing(lacking, 4)} in {view}")
     return Side(regions, places)
 
 

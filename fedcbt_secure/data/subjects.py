@@ -350,9 +350,7 @@ def symmetric_edges(
     """
     count, size, _, depth = graphs.shape
     cells = graphs.transpose(0, 3, 1, 2).reshape(count, depth, size * size)
-    lower, upper = (
-        cells.take(at, axis=2).astype(np.float64) for at in (later * size + earlier, earlier * size + later)
-    )
+    lower, upper = (cells.take(a * size + b, axis=2).astype(float) for a, b in ((later, earlier), (earlier, later)))
     with np.errstate(invalid="ignore", over="ignore"):
         if not np.array_equal(lower, upper) or rule not in (None, "mean"):
             lower = _reconciled(lower, upper, rule, ids)
@@ -365,17 +363,10 @@ def _reconciled(lower: np.ndarray, upper: np.ndarray, rule: str | None, ids: Seq
 
     lower_peak, upper_peak = peak(lower), peak(upper)
     is_triangle = (lower_peak == 0) != (upper_peak == 0)
-    match rule:
-        case "max":
-            settled = np.maximum(lower, upper)
-        case "sum":
-            settled = lower + upper
-        case "upper" | "lower":
-            settled = upper if rule == "upper" else lower
-        case "mean" | None:
-            settled = (lower + upper) / 2
-        case _:
-            raise DataError(f"Unknown way to symmetrise. Choose from: {listing(CHOICES['symmetrise'])}.")
+    if rule not in (None, *CHOICES["symmetrise"]):
+        raise DataError(f"Unknown way to symmetrise. Choose from: {listing(CHOICES['symmetrise'])}.")
+    settled = np.maximum(lower, upper) if rule == "max" else (lower + upper) / (1 if rule == "sum" else 2)
+    settled = {"upper": upper, "lower": lower}.get(rule or "", settled)
     if rule is None and (uneven := ((peak(lower - upper) > 1e-5 * lower_peak) & ~is_triangle).any(axis=(1, 2))).any():
         raise DataError(
             f"The matrix of {listing(np.array(ids)[uneven], 3)} is asymmetric. If it is a network, say how to make "

@@ -45,8 +45,14 @@ def test_files_that_name_different_regions_are_a_mistake_and_no_gap(tmp_path):
     for name, last in (("a", "insula"), ("b", "insual")):
         header = ",".join(f"lh_{region}_area" for region in ("cuneus", "lingual", last))
         (tmp_path / f"{name}.csv").write_text(f"id,{header}\n{name},1,2,3\n")
-    with pytest.raises(DataError, match="differ in their regions: some lack lh insula, insual"):
+    with pytest.raises(DataError, match=r"regions differ: .*a\.csv lacks insual"):
         read(tmp_path)
+
+
+def test_one_views_regions_may_be_split_over_files(tmp_path):
+    (tmp_path / "a.csv").write_text("id,lh_cuneus_area,lh_lingual_area\nP1,1,2\n")
+    (tmp_path / "b.csv").write_text("id,lh_precuneus_area,lh_insula_area\nP1,3,4\n")
+    assert read(tmp_path).subjects.values.ravel().tolist() == [1, 2, 3, 4]
 
 
 def test_a_matrix_keeps_its_subject_without_one_parcel_of_many(tmp_path):

@@ -36,9 +36,7 @@ def read_array_file(path: Path, options: ReadOptions, findings: Findings) -> lis
     variables, atlas = _of_qsirecon(read_variables(path), options)
     variables = _without_extra_targets(variables)
     chosen = _networks(variables, path, options, findings)
-    stated = {
-        name: text[0] for name in ("atlas", "hemisphere") if isinstance(text := variables.get(name), list) and text
-    }
+    stated = {name: text[0] for name, text in variables.items() if isinstance(text, list) and text}
     struct = f"{structs.pop()}." if len(structs := {name.rpartition(".")[0] for name in chosen}) == 1 else ""
     # A variable that --views picked names its view. A file's only one leaves that to the file's name.
     squares = sum(isinstance(value, np.ndarray) and bool(region_axes(value)) for value in variables.values())
@@ -157,11 +155,9 @@ def _with_regions(matrices: Matrices, variables: Variables) -> Matrices:
             "'subjects' or 'regions'."
         )
     # Whatever it is called, a list of ids is the subjects', and any other list of the right length the regions'.
-    lists = [
-        value for value in variables.values() if isinstance(value, list) and value not in (matrices.ids, matrices.views)
-    ]
+    taken = matrices.ids, matrices.views
+    lists = [value for value in variables.values() if isinstance(value, list) and value not in taken]
     ids = matrices.ids or next((each for each in lists if len(each) == count and all(map(looks_like_an_id, each))), ())
     regions = regions or next((each for each in lists if len(each) == size != count), [])
-    return replace(
-        matrices, regions=regions, ids=ids, rows="subjects" if ids and matrices.rows == "open" else matrices.rows
-    )
+    rows = "subjects" if ids and matrices.rows == "open" else matrices.rows
+    return replace(matrices, regions=regions, ids=ids, rows=rows)

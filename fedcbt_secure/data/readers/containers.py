@@ -72,10 +72,8 @@ def _npz(path: Path) -> dict[str, object]:
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
-    is_first_version = np.lib.format.read_magic(file) == (1, 0)
-    shape, _, dtype = (
-        np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-    )(file)
+    readers = {1: np.lib.format.read_array_header_1_0, 2: np.lib.format.read_array_header_2_0}
+    shape, _, dtype = readers[min(2, np.lib.format.read_magic(file)[0])](file)
     return shape, dtype
 
 
@@ -109,9 +107,7 @@ def _image(path: Path) -> dict[str, object]:
 def _check_size(path: Path, name: str, shape: tuple[int, ...], item_bytes: int) -> None:
     most = _MOST_LABEL_BYTES if name in (*LABELS, "format") else _MOST_BYTES
     if item_bytes * prod(map(int, shape)) > most:
-        raise DataError(
-            f"'{printable(name)}' in {path} has shape {shape}; the limit is {most:,} bytes. Use a part of it."
-        )
+        raise DataError(f"'{printable(name)}' in {path} has shape {shape}; the limit is {most:,} bytes. Use a part.")
 
 
 def _flattened(name: str, value: object, path: Path) -> Iterator[tuple[str, Variable]]:
@@ -131,9 +127,7 @@ def _flattened(name: str, value: object, path: Path) -> Iterator[tuple[str, Vari
         if array.dtype == np.uint8 and array.ndim == 1 and name in ("name", "atlas"):
             yield name, array.tobytes().decode(errors="replace").strip("\0\r\n").splitlines()
         elif array.dtype.kind in "US":
-            items = [
-                item.decode(errors="replace") if isinstance(item, bytes) else item for item in array.ravel().tolist()
-            ]
+            items = (np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array).ravel().tolist()
             yield name, [line.strip() for line in (items[0].splitlines() if len(items) == 1 else items)]
         else:
             yield name, array if array.dtype.kind in "fiubc" else None

@@ -12,7 +12,7 @@ from ..ids import VISIT_WORD
 from ..names import HEMISPHERES, words
 from .formats import suffix_of, without_suffix
 from .patterns import fields_in
-from .vocabulary import is_view_word, name_groups, name_views
+from .vocabulary import name_groups, name_views
 
 WORD = re.compile(r"[^\W_]+")
 _VISIT = rf"(?:ses|run|dir)-[^\W_]+|acq-(?:ap|pa|lr|rl)|{VISIT_WORD}"
@@ -91,16 +91,11 @@ def folders_are_views(paths: Sequence[Path], folders: Collection[str], tail: str
     raise two_readings(paths, readings)
 
 
-def as_pattern(texts: Collection[str], field: str, for_view_words: str | None = None) -> str:
+def as_pattern(texts: Collection[str], field: str) -> str:
     """One pattern for all the texts, with `field` in the place of the words that they do not share."""
     shared = set.intersection(*(set(WORD.findall(text)) for text in set(texts)))
-
-    def replaced(word: re.Match[str]) -> str:
-        if word[0] in shared:
-            return word[0]
-        return for_view_words if for_view_words and is_view_word(word[0]) else field
-
-    return re.sub(r"(\{\w+\}|\*)(?:[-_. ]\1)+", r"\1", WORD.sub(replaced, max(texts, key=len)))
+    pattern = WORD.sub(lambda word: word[0] if word[0] in shared else field, max(texts, key=len))
+    return re.sub(r"(\{\w+\}|\*)(?:[-_. ]\1)+", r"\1", pattern)
 
 
 def differs(keys: Sequence[object], values: Sequence[str]) -> bool:

@@ -13,14 +13,8 @@ from .file_names import named_by_layout
 from .scan_files import is_scan_file
 
 _DEEPEST = 8
-# The files by which a folder shows that this tool wrote it.
-_OUTPUT_MARKS = (
-    {".fedcbt"},
-    {"summary.json", "template.npy"},
-    {"summary.json", "report.html"},
-    {"evaluation.json", "report.html"},
-    {"comparison.json", "report.html"},
-)
+# With one file of each set, a folder is this tool's output from before it wrote the mark .fedcbt.
+_SUMMARIES, _PRODUCTS = {"summary.json", "evaluation.json", "comparison.json"}, {"template.npy", "report.html"}
 
 
 def files_by_depth(folder: Path, subject_folders: Sequence[Path], findings: Findings) -> dict[int, list[Path]]:
@@ -44,7 +38,7 @@ def _walk(folder: Path, closed: set[Path], findings: Findings) -> Iterator[tuple
         if not parts and closed & {here.absolute(), here.resolve()}:
             return
         is_a_loop = here.is_symlink() and here.resolve() in map(Path.resolve, here.absolute().parents)
-        is_output = parts and any(marks <= set(names) for marks in _OUTPUT_MARKS)
+        is_output = parts and (".fedcbt" in names or (_SUMMARIES & set(names) and _PRODUCTS & set(names)))
         if len(parts) > _DEEPEST or is_a_loop or is_output:
             children.clear()
             findings.pass_over(here, "the output of an earlier run" if is_output else "too deep, or a link that loops")

@@ -87,9 +87,7 @@ def _from_words(paths: Sequence[Path], folder: str, texts: Sequence[str], views:
     are_few_names = len(texts) <= _FEW_FILES and not any(has_digit(text) or "/" in text for text in texts)
     if are_few_names and not any(name.view or mark.visit for name, mark in zip(names, marks, strict=True)):
         raise two_readings(paths, {"{subject}": "they are people", "{subject}/{view}": "they are one person's views"})
-    return [
-        name._replace(visit=mark.visit, hemisphere=mark.hemisphere) for name, mark in zip(names, marks, strict=True)
-    ]
+    return [own._replace(visit=mark.visit, hemisphere=mark.hemisphere) for own, mark in zip(names, marks, strict=True)]
 
 
 def _cut_at_id(text: str, shared: set[str]) -> _Cut | None:
@@ -122,9 +120,8 @@ def _around_ids(paths: Sequence[Path], texts: Sequence[str], cuts: Sequence[_Cut
     has_outer = differs(people, folders)
     outer_are_views = has_outer and folders_are_views(paths, folders, tail)
     inner = _views_after(paths, cuts) if has_inner else nothing
-    views = list(
-        map(joined, folders if outer_are_views else nothing, prefixes if prefixes_are_views else nothing, inner)
-    )
+    parts = folders if outer_are_views else nothing, prefixes if prefixes_are_views else nothing, inner
+    views = list(map(joined, *parts))
     written, last_words = _as_written(texts, cuts, has_inner)
     subjects = people if prefixes_are_views or differs(people, written) else written
     sites = folders if has_outer and not outer_are_views else nothing
@@ -170,23 +167,17 @@ def _views_after(paths: Sequence[Path], cuts: Sequence[_Cut]) -> list[str]:
         for cut in cuts:
             by_owner[cut.owner].append(set(WORD.findall(cut.rest)))
         telling = set().union(*(set.union(*each) - set.intersection(*each) for each in by_owner.values()))
-        views = [
-            "_".join(filter(telling.__contains__, WORD.findall(rest))) or view
-            for rest, view in zip(rests, views, strict=True)
-        ]
+        told = ("_".join(word for word in WORD.findall(rest) if word in telling) for rest in rests)
+        views = [words_told or view for words_told, view in zip(told, views, strict=True)]
     # Other words may number a scan, or name another person.
     is_doubtful = name_groups(set(views)) or "" in views or any(map(looks_like_an_id, views))
     is_doubtful |= any(word.isdigit() for view in views for word in words(_NUMBERED_VIEW.sub("", view)))
     are_people = len(set(owners)) >= len(set(views)) or looks_like_an_id(cuts[0].prefix + cuts[0].id)
     if not is_doubtful and (name_views(set(views)) or (has_digit(cuts[0].id) and (are_people or cuts[0].id.isdigit()))):
         return views
-    readings = {
-        "{subject}" + as_pattern(rests, "{view}"): "what follows the id is a view",
-        "{subject}" + as_pattern(rests, "{visit}", for_view_words="{view}"): "it is a visit",
-    }
-    if "/" in rests[0]:
-        raise two_readings(
-            paths, readings | {f"{{{role}}}/{{subject}}": f"the folders are {role}s" for role in ("view", "site")}
-        )
+    readings = {"{subject}" + as_pattern(rests, f"{{{role}}}"): f"what follows the id is a {role}" for role in _ROLES}
     has_view = any(map(is_view_word, words(views[0])))
-    raise two_readings(paths, readings | {"{subject}_{view}" if has_view else "{subject}": "it is part of the id"})
+    others = {"{subject}_{view}" if has_view else "{subject}": "it is part of the id"}
+    if "/" in rests[0]:
+        others = {f"{{{role}}}/{{subject}}": f"the folders are {role}s" for role in ("view", "site")}
+    raise two_readings(paths, readings | others)

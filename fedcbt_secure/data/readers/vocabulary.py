@@ -26,13 +26,9 @@ def is_view_word(word: str) -> bool:
     return word.casefold() in MEASURES or bool(_VIEW.fullmatch(word.casefold()))
 
 
-def is_group_word(word: str) -> bool:
-    return bool(_GROUP.fullmatch(word.casefold()))
-
-
 def is_known_word(word: str) -> bool:
     """Whether it is anything but a person's id."""
-    return is_view_word(word) or is_group_word(word) or bool(_ATLAS.fullmatch(word.casefold()))
+    return is_view_word(word) or bool(_GROUP.fullmatch(word.casefold()) or _ATLAS.fullmatch(word.casefold()))
 
 
 def differing_words(names: Collection[str]) -> dict[str, list[str]]:
@@ -50,5 +46,5 @@ def name_views(names: Collection[str]) -> bool:
 
 def name_groups(names: Collection[str]) -> bool:
     """Whether most of these names differ by a word for a group or a site."""
-    differing = differing_words(names)
-    return all(map(_KIND_OF_GROUP.search, names)) or most(lambda name: any(map(is_group_word, differing[name])), names)
+    own = differing_words(names)
+    return all(map(_KIND_OF_GROUP.search, names)) or most(lambda name: any(map(_GROUP.fullmatch, own[name])), names)
