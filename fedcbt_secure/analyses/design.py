@@ -4,6 +4,7 @@ The guard on leverage is for studies without DP. It is a guard against accidents
 """
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from .factors import Scales, scale_of
 from .features import Features
 from .formula import Formula
 from .least_squares import Regression
+from .models import models_of
 
 # Each step narrows a declared range that is far wider than the data by a factor of about ten.
 _STEPS, _REACH = 3, 2.5
@@ -40,7 +42,7 @@ class Design(Analysis):
     @property
     def is_wanted(self) -> bool:
         settings = self.study.settings
-        has_model = settings.compares_groups or getattr(settings, "norms", False)
+        has_model = settings.compares_groups or settings.norms
         return bool(self._guarded or (self._numbers and has_model))
 
     def releases(self) -> list[Release]:
@@ -65,15 +67,17 @@ class Design(Analysis):
     def _numbers(self) -> list[Variable]:
         return [each for each in self.study.variables.values() if not each.levels]
 
-    @property
+    @cached_property
     def _guarded(self) -> list[tuple[Formula, Included]]:
         """All covariates together, as the first table and ComBat have them, and each model's own terms and subjects."""
-        if self.study.settings.is_private or not self.study.variables:
+        study, settings = self.study, self.study.settings
+        if settings.is_private:
             return []
-        guarded: list[tuple[Formula, Included]] = [(Formula.of(self.study), None)]
-        if self.study.settings.harmonise:
-            guarded.append(((combat := Model(self.study, {})).formula, combat.included))
-        return guarded
+        guarded: list[tuple[Formula, Included]] = [(Formula.of(study), None)] if study.variables else []
+        guarded += [(each.formula, each.subset.included) for each in models_of(study)]
+        if settings.harmonise:
+            guarded.append(((combat := Model(study, {})).formula, combat.included))
+        return [(formula, included) for formula, included in guarded if formula.width]
 
     def _regressions(self, scales: Scales) -> list[Regression]:
         return [

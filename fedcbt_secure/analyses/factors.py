@@ -33,6 +33,11 @@ class Factor(ABC):
     name: str
 
     @property
+    @abstractmethod
+    def uses(self) -> list[str]:
+        """The names of its variables."""
+
+    @property
     def width(self) -> int:
         return 1
 
@@ -47,17 +52,21 @@ class Factor(ABC):
 
 @dataclass(frozen=True)
 class Level(Factor):
-    """A category, with an indicator for each level but the `reference`. Centring gives all levels equal weight."""
+    """A category, with an indicator for each level `held` but the `reference`. Centring weighs them equally."""
 
-    levels: int
+    held: tuple[int, ...]
     reference: int
 
     @property
+    def uses(self) -> list[str]:
+        return [self.name]
+
+    @property
     def width(self) -> int:
-        return self.levels - 1
+        return len(self.held) - 1
 
     def columns(self, values: Values, scales: Scales) -> Array:
-        return (values[self.name][:, None] == np.delete(np.arange(self.levels), self.reference)) - 1 / self.levels
+        return (values[self.name][:, None] == np.delete(self.held, self.reference)) - 1 / len(self.held)
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,10 @@ class Power(Factor):
 
     variable: Variable
     powers: tuple[int, ...]
+
+    @property
+    def uses(self) -> list[str]:
+        return [self.variable.name]
 
     @property
     def width(self) -> int:
@@ -87,6 +100,10 @@ class Spline(Factor):
     count: int
     given: tuple[float, ...]
     degree: int = 0
+
+    @property
+    def uses(self) -> list[str]:
+        return [self.variable.name]
 
     @classmethod
     def of(
@@ -141,6 +158,10 @@ class Expression(Factor):
 
     function: Callable[[Values], Array] = field(compare=False)
     variables: tuple[Variable, ...]
+
+    @property
+    def uses(self) -> list[str]:
+        return [each.name for each in self.variables]
 
     @classmethod
     def of(cls, name: str, function: Callable[[Values], Array], variables: Sequence[Variable]) -> Self:

@@ -7,7 +7,7 @@ parsed and never evaluated by Python. The intercept is not a column: each hospit
 import ast
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import combinations, product
@@ -30,6 +30,7 @@ _ARITHMETIC = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast
 _FUNCTIONS = {"I": np.positive, "log": np.log, "sqrt": np.sqrt}
 
 Term = tuple[Factor, ...]
+Held = Mapping[str, Sequence[int]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +57,9 @@ class Formula:
         return cls.parse(text or default, variables)
 
     @classmethod
-    def parse(cls, text: str, variables: Mapping[str, Variable]) -> Self:
-        terms = terms_in(text, variables)
+    def parse(cls, text: str, variables: Mapping[str, Variable], held: Held | None = None) -> Self:
+        """`held` names the places of the levels that a subset leaves."""
+        terms = terms_in(text, variables, held)
         for term in terms:
             if any(set(part) not in map(set, terms) for part in combinations(term, len(term) - 1) if part):
                 whole = " * ".join(factor.name for factor in term)
@@ -89,6 +91,25 @@ class Formula:
     def unit(self, term: int) -> float:
         """One step of the term's columns, in the variables' own units."""
         return math.prod(factor.unit(self.scales) for factor in self.terms[term])
+
+    def levels_of(self, name: str) -> tuple[int, ...]:
+        """The places of a category's levels. None if it is no term."""
+        return next((term[0].held for term in self.terms if isinstance(term[0], Level) and name_of(term) == name), ())
+
+    def means_by_level(self, name: str, means: Array) -> Array:
+        """[levels, width]: the columns' `means`, had everyone been of each level of a category."""
+        levels = np.array(self.levels_of(name), int)
+        parts = {frozenset(term): (term, means[self.columns(place)]) for place, term in enumerate(self.terms)}
+        by_level = np.tile(means, (len(levels), 1))
+        for place, term in enumerate(self.terms):
+            for factor in (each for each in term if each.name == name):
+                rest, of_rest = parts.get(frozenset(term) - {factor}, ((), np.ones(1)))
+                crossed = _crossed(factor.columns({name: levels}, {}), np.tile(of_rest, (len(levels), 1)))
+                order = [factor, *rest]
+                crossed = crossed.reshape(len(levels), *(each.width for each in order))
+                crossed = crossed.transpose(0, *(1 + order.index(each) for each in term))
+                by_level[:, self.columns(place)] = crossed.reshape(len(levels), self.widths[place])
+        return by_level
 
     def rows(self, batch: Batch) -> Array:
         """[n, width]."""
@@ -128,12 +149,12 @@ def name_of(term: Term) -> str:
     return ":".join(factor.name for factor in term)
 
 
-def terms_in(text: str, variables: Mapping[str, Variable]) -> list[Term]:
+def terms_in(text: str, variables: Mapping[str, Variable], held: Held | None = None) -> list[Term]:
     """Each term once, main effects first. What stands before a '~' is ignored."""
     if len(text) > _LONGEST:
         raise SettingsError(f"A formula may have up to {_LONGEST} characters.")
     try:
-        return sorted(_Parser(variables).parse(text.rpartition("~")[2].strip() or "1"), key=len)
+        return sorted(_Parser(variables, held or {}).parse(text.rpartition("~")[2].strip() or "1"), key=len)
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError, OverflowError):
         raise SettingsError(f"The formula {shown(text)} cannot be read. {_SYNTAX}") from None
 
@@ -141,7 +162,8 @@ def terms_in(text: str, variables: Mapping[str, Variable]) -> list[Term]:
 class _Parser:
     """Variables become v0, v1, ..., and ':' becomes '**', so that Python's grammar has a formula's precedence."""
 
-    def __init__(self, variables: Mapping[str, Variable]) -> None:
+    def __init__(self, variables: Mapping[str, Variable], held: Held) -> None:
+        self._held = held
         self._variables = {f"v{place}": variable for place, variable in enumerate(variables.values())}
 
     def parse(self, text: str) -> list[Term]:
@@ -187,7 +209,8 @@ class _Parser:
                 if not variable.levels:
                     raise SettingsError(f"'{variable.name}' is declared as a number. Give its --levels instead.")
                 # Groups are named as in 'patients, controls', so theirs is the last level.
-                return Level(variable.name, len(variable.levels), -1 if variable.name == GROUP else 0)
+                held = tuple(self._held.get(variable.name, range(len(variable.levels))))
+                return Level(variable.name, held, -1 if variable.name == GROUP else 0)
             case ast.Call(ast.Name("I"), [ast.BinOp(ast.Name() as base, ast.Pow(), ast.Constant(2 | 3 | 4 as power))]):
                 return Power(self._name(node), self._number(base), (int(power),))
             case ast.Call(ast.Name("poly"), [base, ast.Constant(1 | 2 | 3 | 4 as degree)], []):

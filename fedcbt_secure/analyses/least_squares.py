@@ -10,17 +10,18 @@ Without noise the sums give the exact fit, and a missing cell costs that cell. W
 is reached in steps, each on the residuals of the last.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..core.batches import Batch, Kept, Own
+from ..core.batches import Batch, Own
 from ..core.plan import Kind, Release
 from ..core.queries import Array, Context, Outer, OwnSum, Rows, Run, Total, TotalOfOwnSums
 from ..core.study import Study
+from ..learning.estimates import Estimate
 from ..learning.regression import block_means, clipped, inverse, ratio, shrunk, whitening
 from .features import Features
 
@@ -28,8 +29,9 @@ from .features import Features
 _HEADROOM = 1.3
 _COUNT_WEIGHT = 0.4
 _STEPS = 2
+_NO_VARIANCE = 1e-13  # of a standardised feature: what rounding leaves of a constant
 # Under DP, each release's part of a regression's weight.
-_WEIGHTS = {"terms": 0.16, "design": 0.12, "products": 0.28, "offsets": 0.3, "squares": 0.14}
+_WEIGHTS = {"terms": 0.12, "design": 0.12, "products": 0.26, "offsets": 0.25, "squares": 0.25}
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,49 +71,52 @@ class Sums:
     def variances(self) -> Array:
         return ratio(np.maximum(self.squares - (self.coefficients * self.products).sum(axis=0), 0), self.df_resid)
 
+    def estimate(self, matrix: Array) -> Estimate:
+        """Of the contrast `matrix` [q, p]. It is unknown where other terms explain it, or the feature does not vary."""
+        weights = np.tensordot(matrix, self.inverse[0], 1)
+        is_estimable = np.abs(np.einsum("qak,abk->qbk", weights, self.gram) - matrix[..., None]).max(axis=(0, 1)) < 1e-4
+        covariance = np.einsum("qak,ra->qrk", weights, matrix)[..., self.which] * self.variances
+        is_known = is_estimable[self.which] & (self.variances > _NO_VARIANCE)
+        return Estimate.where(is_known, matrix @ self.coefficients, covariance, self.df_resid)
+
 
 @dataclass(frozen=True, eq=False)
 class Design:
     """The terms' own sums at each site, and their site-centred X'X [p, p] over `subjects`.
 
-    `means` [p] are over all hospitals. Rows times `whitening` have columns of variance 1.
+    `means` [p] are over all hospitals. Rows times `whitening` have columns of variance 1. A hospital has its
+    `own_counts` [sites] of subjects, with a standard error of `count_noise`, and its `own_means` [sites, p].
     """
 
     regression: "Regression"
-    kept: Kept
     means: Array
     gram: Array
     whitening: Array
     subjects: float
-
-    def own_counts(self, own: Own) -> Array:
-        """[sites]: this hospital's subjects."""
-        return np.maximum(self._own(own)[:, 0] / _COUNT_WEIGHT, 2 * self.kept.noise / _COUNT_WEIGHT)
-
-    def own_means(self, own: Own) -> Array:
-        """[sites, p]."""
-        return ratio(self._own(own)[:, 1:] * self.regression.radius, self.own_counts(own)[:, None])
+    own_counts: Callable[[Own], Array]
+    own_means: Callable[[Own], Array]
+    count_noise: float = 0.0
 
     def centred(self, batch: Batch) -> tuple[Array, Array]:
         """Each subject's site [n, sites] and site-centred terms [n, p]. Both are zero for those left out."""
         sites, terms = self.regression.rows(batch)
         return sites, terms - sites @ self.own_means(batch.own)
 
-    def _own(self, own: Own) -> Array:
-        return own[self.kept].reshape(self.regression.sites, -1)
-
 
 @dataclass(frozen=True, eq=False)
 class Fit:
     """`sums` are of standardised features. Under DP they are estimates, with one X'X for all features.
 
-    `own_offsets` gives a hospital's standardised intercepts [sites, F], and `own_sums` its part of exact `sums`.
+    `own_offsets` gives a hospital's standardised intercepts [sites, F], and `own_sums` its part of exact `sums`. Under
+    DP, `slope_error` and `offset_error` are the variances of a whitened term's coefficient and of an intercept.
     """
 
     design: Design
     sums: Sums
     own_offsets: Callable[[Own], Array]
     own_sums: Callable[[Own], Sums] | None = None
+    slope_error: Array | float = 0.0
+    offset_error: Array | float = 0.0
 
     @property
     def features(self) -> Features:
@@ -153,10 +158,6 @@ class Regression:
     included: Callable[[Batch], Array] | None = None
     sites: int = 1
 
-    @property
-    def radius(self) -> float:
-        return 1.6 * _HEADROOM * max(self.width, 1) ** 0.5
-
     def rows(self, batch: Batch) -> tuple[Array, Array]:
         """Each subject's site [n, sites] and terms [n, p]. Both are zero for those left out."""
         terms = self.terms(batch)
@@ -165,7 +166,7 @@ class Regression:
         return (sites & is_in[:, None]).astype(float), np.where(is_in[:, None], terms, 0)
 
     def design_releases(self, study: Study, weight: float = 0.0) -> list[Release]:
-        width, steps = self.width, _STEPS if study.settings.is_private else 1
+        width, steps = self.width, 1 + _STEPS * study.settings.is_private
         what = "the sums and products of the terms of a model"
         return [
             self._release("terms", "own sum", "the means of a model's terms", self.sites * (width + 1), weight),
@@ -180,8 +181,10 @@ class Regression:
             own = [
                 self._release("products", "total", products, count * (width + 1), weight, _STEPS),
                 self._release("offsets", "own sum", "each measure's mean residual", sites * count, weight),
-                self._release("scatter", "total of own sums", "how far hospitals' means differ", 2 * count + 1),
-                self._release("squares", "total", "each measure's squared residuals", count, weight),
+                self._release(
+                    "scatter", "total of own sums", "how far hospitals' means differ", 2 * count + 1, steps=2
+                ),
+                self._release("squares", "total", "each measure's squared residuals", count, weight, _STEPS),
             ]
         else:
             own = [
@@ -193,40 +196,81 @@ class Regression:
         return [*self.design_releases(study, weight), *own]
 
     def design(self, context: Context) -> Run[Design]:
-        """It reads no brain measure."""
-        width = self.width
-
-        def own_rows(batch: Batch) -> Outer:
-            sites, terms = self.rows(batch)
-            return Outer(sites, np.hstack([np.full((len(batch), 1), _COUNT_WEIGHT), terms / self.radius]))
-
-        kept = yield self._query(OwnSum, "terms", self.sites * (width + 1), own_rows, reads_features=False)
-        design = Design(self, kept, np.zeros(width), np.eye(width), np.eye(width), 0)
-        for _ in range(context.study.release(context.analysis, f"{self.name}: design").steps):
+        """It reads no brain measure. Under DP the terms are first whitened, so that noise hides none of them."""
+        width, sites = self.width, self.sites
+        design = Design(
+            self,
+            np.zeros(width),
+            *[np.eye(width)] * 2,
+            0,
+            lambda _: np.zeros(sites),
+            lambda _: np.zeros((sites, width)),
+        )
+        for _ in range(_STEPS * context.study.settings.is_private):
             design = yield from self._whitened(design)
-        return design
+            design = replace(design, own_means=lambda _, means=design.means: np.tile(means, (sites, 1)))  # type: ignore[misc]
+        return (yield from self._whitened((yield from self._with_sites(design))))
 
     def fit(self, context: Context) -> Run[Fit]:
         design = yield from self.design(context)
-        return (yield from self._in_steps(design) if design.kept.noise else self._at_once(design))
+        return (yield from self._in_steps(design) if design.count_noise else self._at_once(design))
+
+    def exact_sums(self, subjects: Sequence[Batch]) -> Sums:
+        """Of one hospital's own subjects, for its own eyes. The hospital is one site."""
+        count, width = len(self.features), self.width + 1
+        gram, products, squares = np.zeros((width, width, count)), np.zeros((width, count)), np.zeros(count)
+        for batch in (part for group in subjects for part in group.split(count)):
+            (sites, terms), values = self.rows(batch), self.features.standard(batch)
+            columns, is_there = np.hstack([sites, terms]), np.isfinite(values) & sites.any(axis=1, keepdims=True)
+            values = np.where(is_there, values, 0)
+            gram += np.tensordot(columns[:, :, None] * columns[:, None], is_there, (0, 0))
+            products, squares = products + columns.T @ values, squares + (values**2).sum(axis=0)
+        present, of_terms, means = gram[0, 0], gram[0, 1:], ratio(products[0], gram[0, 0])
+        gram = gram[1:, 1:] - of_terms[:, None] * ratio(of_terms, present)
+        centred = products[1:] - of_terms * means, squares - products[0] * means
+        return Sums(np.dstack([gram[..., 0], gram]), 1 + np.arange(count), *centred, present, 1.0 * (present > 0))
+
+    def _with_sites(self, pooled: Design) -> Run[Design]:
+        radius, back = _HEADROOM * (self.width + 1) ** 0.5, np.linalg.inv(pooled.whitening)
+        share = (1 - _COUNT_WEIGHT**2) ** 0.5
+
+        def rows(batch: Batch) -> Outer:
+            sites, centred = pooled.centred(batch)
+            white = centred @ pooled.whitening / radius
+            white = clipped(white, 1) if pooled.count_noise else white  # the gate would clip the count as well
+            return Outer(sites, np.hstack([np.full((len(batch), 1), _COUNT_WEIGHT), share * white]))
+
+        kept = yield self._query(OwnSum, "terms", self.sites * (self.width + 1), rows, reads_features=False)
+
+        def counts(own: Own) -> Array:
+            return np.maximum(own[kept][:: self.width + 1], 2 * kept.noise) / _COUNT_WEIGHT
+
+        def means(own: Own) -> Array:
+            sums = own[kept].reshape(self.sites, -1)[:, 1:] * radius / share
+            return pooled.means + ratio(sums, counts(own)[:, None]) @ back
+
+        return replace(pooled, own_counts=counts, own_means=means, count_noise=kept.noise / _COUNT_WEIGHT)
 
     def _whitened(self, design: Design) -> Run[Design]:
         width, size = self.width, _HEADROOM * (self.width + 2)
 
         def rows(batch: Batch) -> list[Array | Outer]:
-            sites, centred = design.centred(batch)
-            white = centred @ design.whitening / size**0.5
-            return [Outer(white, white), self.rows(batch)[1] / size, _COUNT_WEIGHT * sites.sum(axis=1, keepdims=True)]
+            (sites, centred), terms = design.centred(batch), self.rows(batch)[1]
+            everyone, white = sites.sum(axis=1, keepdims=True), centred @ design.whitening / size**0.5
+            shifts = (terms - everyone * design.means) @ design.whitening / size
+            return [Outer(white, white), shifts, _COUNT_WEIGHT * everyone]
 
         total = yield self._query(Total, "design", width * (width + 1) + 1, rows, reads_features=False)
         subjects = max(total.values[-1], 3 * total.noise, 1e-9) / _COUNT_WEIGHT
         gram, back = total.values[: width**2].reshape(width, width) * size, np.linalg.inv(design.whitening)
+        shift = total.values[width**2 : -1] * size / subjects
         if total.noise:
-            step = np.linalg.inv(whitening(gram / subjects, total.noise * size * (width / 2) ** 0.5 / subjects))
+            covariance = gram / subjects - np.outer(shift, shift) * (not design.subjects)
+            step = np.linalg.inv(whitening(covariance, total.noise * size * (width / 2) ** 0.5 / subjects))
             gram = subjects * step @ step
-        gram = back @ gram @ back
-        means = total.values[width**2 : -1] * size / subjects
-        return replace(design, means=means, gram=gram, whitening=whitening(gram / subjects, 1e-9), subjects=subjects)
+        gram, means = back @ gram @ back, design.means + shift @ back
+        design = replace(design, means=means, gram=gram, whitening=whitening(gram / subjects, 1e-9), subjects=subjects)
+        return replace(design, count_noise=design.count_noise or total.noise)
 
     def _at_once(self, design: Design) -> Run[Fit]:
         count, width, sites, (first, second) = len(self.features), self.width, self.sites, self._pairs
@@ -297,8 +341,9 @@ class Regression:
         )
         fit = yield from self._stepped(Fit(design, sums, lambda _: np.zeros((self.sites, count))), np.ones(count))
         fit = yield from self._with_offsets(fit)
-        variances = yield from self._variances(fit)
+        variances = yield from self._variances(fit, np.ones(count))
         fit = yield from self._stepped(fit, variances**0.5)
+        variances = yield from self._variances(fit, variances)
         squares = variances * np.maximum(sums.df_resid, 0) + (fit.sums.coefficients * fit.sums.products).sum(axis=0)
         return replace(fit, sums=replace(fit.sums, squares=squares))
 
@@ -320,7 +365,8 @@ class Regression:
         slopes = design.whitening @ np.reshape(steps[1:], (width, count)) * spreads
         shift = steps[0] * spreads - design.means @ slopes
         sums = replace(fit.sums, products=design.gram @ (fit.sums.coefficients + slopes))
-        return Fit(design, sums, lambda own: fit.own_offsets(own) + shift)
+        error = np.minimum(total.noise * gain, 1) ** 2 * spreads**2
+        return replace(fit, sums=sums, own_offsets=lambda own: fit.own_offsets(own) + shift, slope_error=error)
 
     def _with_offsets(self, fit: Fit) -> Run[Fit]:
         """A site's mean residuals are noisy. Each block's level, and what is left, are shrunk as sites' scatter says."""
@@ -351,19 +397,27 @@ class Regression:
             means, noise = own_means(own)
             return fit.own_offsets(own) + (means * between / (between + noise)).sum(axis=0)
 
-        return replace(fit, own_offsets=lambda own: own.once(kept, lambda: own_offsets(own)))
+        def errors(own: Own) -> Array:
+            noise = own_means(own)[1]
+            return np.append((between * noise / (between + noise)).sum(axis=(0, 1)), self.sites)
 
-    def _variances(self, fit: Fit) -> Run[Array]:
+        total = yield self._of_own("scatter", count + 1, errors)
+        error = total.values[:-1] / total.values[-1]
+        return replace(fit, own_offsets=lambda own: own.once(kept, lambda: own_offsets(own)), offset_error=error)
+
+    def _variances(self, fit: Fit, guess: Array) -> Run[Array]:
         count = len(self.features)
         radius = 1.5 * _HEADROOM * (count + 4) ** 0.5
 
         def rows(batch: Batch) -> Array:
-            return clipped(np.nan_to_num(np.minimum(fit.residuals(batch) ** 2, 16) - 0.5), radius)
+            return clipped(np.nan_to_num(np.minimum(fit.residuals(batch) ** 2 / guess, 16) - 1), radius)
 
         total = yield self._query(Total, "squares", count, rows)
         gain = radius / fit.sums.subjects
         noise = total.noise * gain
-        return np.maximum(0.5 + shrunk(total.values * gain, noise, self.features.blocks), np.minimum(noise, 1) + 1e-4)
+        return guess * np.maximum(
+            1 + shrunk(total.values * gain, noise, self.features.blocks), np.minimum(2 * noise, 1) + 1e-3
+        )
 
     @cached_property
     def _pairs(self) -> tuple[Array, ...]:

@@ -12,6 +12,7 @@ from .combat import Combat
 from .describe import Describe
 from .design import Design
 from .drawing import Drawing
+from .linear import Linear
 from .scaling import Scaling
 from .scores import Scores
 from .size import Size
@@ -30,6 +31,7 @@ ANALYSES: list[type[Analysis]] = [
     Drawing,
     Scores,
     ViewMeans,
+    Linear,
 ]
 
 _MOST_VALUES = 2**25

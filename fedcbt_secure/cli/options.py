@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import argparse
+import re
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from pathlib import Path
@@ -53,7 +54,9 @@ def add_settings(parser: argparse.ArgumentParser, only: Iterable[str] = MEANINGS
 def add_questions(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("what to ask besides the templates")
     add = group.add_argument
-    add("--contrast", dest="contrasts", type=names, action="extend", metavar="A-B|NAME", help=QUESTIONS["contrasts"])
+    add("--contrast", dest="contrasts", type=terms, action="extend", metavar="A-B|TERM", help=QUESTIONS["contrasts"])
+    add("--formula", dest="formulas", action="append", metavar="TERMS", help=QUESTIONS["formulas"])
+    add("--subset", metavar="NAME=VALUE", help=QUESTIONS["subset"])
     add("--contrast-on", choices=CHOICES["contrast_on"], help=QUESTIONS["contrast_on"])
     add("--holdout", type=number, metavar="X", help=QUESTIONS["holdout"])
     add("--view-means", action=argparse.BooleanOptionalAction, help=QUESTIONS["view_means"])
@@ -104,6 +107,11 @@ def names(text: str) -> list[str]:
 
 def widths(text: str) -> list[int]:
     return list(map(int, names(text)))
+
+
+def terms(text: str) -> list[str]:
+    """A comma within brackets, as in spline(age, 3), divides nothing."""
+    return [term.strip() for term in re.split(r",(?![^(]*\))", text) if term.strip()]
 
 
 def assignment(text: str) -> tuple[str, list[str]]:

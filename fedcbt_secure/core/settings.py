@@ -16,13 +16,14 @@ RecipeName = Literal["default", "paper"]
 Aggregation = Literal["temporal", "plain"]
 ProtocolName = Literal["pairwise", "double-mask", "plain"]
 Features = Literal["regions", "edges"]
+Tested = Literal["regions", "edges", "asymmetry", "outcomes"]
 
 CHOICES = {
     "method": get_args(Method),
     "recipe": get_args(RecipeName),
     "aggregation": get_args(Aggregation),
     "protocol": get_args(ProtocolName),
-    "contrast_on": get_args(Features),
+    "contrast_on": get_args(Tested),
     "harmonise_on": get_args(Features),
     "norms_on": get_args(Features),
 }
@@ -40,7 +41,7 @@ RANGES: dict[str, tuple[type, float, float]] = {
     "holdout": (float, 0.05, 0.5),
 }
 _SWITCHES = ("early_stopping", "view_means", "harmonise", "norms")
-_MOST_NAMES = {"contrasts": 8, "covariates": 16, "outcomes": 256, "analyses": 16}
+_MOST_NAMES = {"contrasts": 8, "formulas": 8, "covariates": 16, "outcomes": 256, "analyses": 16}
 _OPTIONAL = ("learning_rate", "rounds", "fraction", "epsilon", "reply_interval", "contrast_on", "holdout", "view_means")
 # Settings that have an effect only beside the switch that their name starts with.
 DETAILS = ("harmonise_on", "harmonise_group", "harmonise_formula", "norms_on", "norms_group", "norms_formula")
@@ -65,13 +66,15 @@ MEANINGS = {
 }
 # What a study asks besides its templates.
 QUESTIONS = {
-    "contrasts": "what to test: two groups, as in asd-control, or a covariate; each is adjusted for the covariates",
+    "contrasts": "what to test: two groups, as in asd-control, or a term, as in age or group:age",
+    "formulas": "a model, as in 'group * age + sex' or 'area ~ group + icv' (the groups and all covariates)",
+    "subset": "fit the models to these subjects only, as in group=patients or 'age=18:65 & sex=F'",
     "covariates": "what every hospital must give for each subject",
     "ranges": "a numeric covariate's range and unit, as in age=5:90 or 'age=5:90 years'",
     "levels": "a categorical covariate's levels, as in sex=F,M",
     "outcomes": "numbers with no network that every hospital gives, such as subcortical volumes",
     "analyses": "further analyses, by name",
-    "contrast_on": "test only regions, or only edges (both; with DP, regions where the views are regional measures)",
+    "contrast_on": "test only these (regions, edges and outcomes; with DP, edges only for matrices)",
     "holdout": "share of each hospital's subjects that are kept back to score the templates",
     "view_means": "release each view's mean network (yes; with DP no, since it costs budget)",
     "norms": "learn what is usual for a person's age and other covariates, for `fedcbt score`",
@@ -87,7 +90,7 @@ HARMONISING = {
 }
 ALL_MEANINGS = MEANINGS | QUESTIONS | HARMONISING
 # Options of the commands, whose settings hold several of them.
-_PLURALS = {"contrast": "contrasts", "range": "ranges", "outcome": "outcomes", "analysis": "analyses"}
+_PLURALS = {"contrast": "contrasts", "formula": "formulas", "range": "ranges", "outcome": "outcomes", "analysis": "analyses"}
 
 
 class _KnownKeywords(msgspec.StructMeta):
@@ -119,7 +122,9 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
     reply_interval: float | None = None
     contrasts: Sequence[str] = ()
     covariates: Sequence[str] = ()
-    contrast_on: Features | None = None
+    contrast_on: Tested | None = None
+    formulas: Sequence[str] = ()
+    subset: str | None = None
     holdout: float | None = None
     view_means: bool | None = None
     harmonise: bool = False
@@ -142,8 +147,12 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
         unset = {name for name in (*_OPTIONAL, *DETAILS) if getattr(self, name) is None}
         for name in _MOST_NAMES:
             msgspec.structs.force_setattr(self, name, _names(name, getattr(self, name)))
-        if self.contrast_on and not self.contrasts:
-            raise SettingsError("--contrast-on (contrast_on) has no effect without a contrast. Add --contrast.")
+        if not (self.subset is None or (isinstance(self.subset, str) and self.subset.isprintable())):
+            raise SettingsError(f"Give the subset as text, as in group=patients; not as {shown(self.subset)}.")
+        for name in ("contrast_on", "subset"):
+            if getattr(self, name) and not (self.contrasts or self.formulas):
+                option = name.replace("_", "-")
+                raise SettingsError(f"--{option} ({name}) has no effect without a contrast. Add --contrast.")
         for name, choices in CHOICES.items():
             # A user's `module:Class` is no `ProtocolName`, so no file can hold one: msgspec refuses it before this.
             if name in unset or (name == "protocol" and isinstance(self.protocol, str) and ":" in self.protocol):
@@ -226,7 +235,7 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
     @property
     def compares_groups(self) -> bool:
         """Whether some sum sets a hospital's groups against each other."""
-        return bool(self.contrasts or self.harmonise)
+        return bool(self.contrasts or self.formulas or self.harmonise)
 
     def for_data(self, *, are_measures: bool | None) -> Self:
         """Harmonising, and contrasts with DP, are on regions where the data has any. None is for unseen data."""
@@ -234,9 +243,9 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
             return self.changed(norms_on="edges").for_data(are_measures=are_measures)
         if are_measures is not None and self.harmonise and not self.harmonise_on:
             return self.changed(harmonise_on="regions" if are_measures else "edges")
-        if are_measures is None or self.contrast_on or not (self.is_private and self.contrasts):
-            return self
-        return self.changed(contrast_on="regions" if are_measures else "edges")
+        if are_measures is False and not self.contrast_on and (self.contrasts or self.formulas):
+            return self.changed(contrast_on="edges")
+        return self
 
     def changed(self, **changes: Any) -> Self:
         return type(self)(**msgspec.structs.asdict(self) | changes)
@@ -254,7 +263,7 @@ def _names(what: str, given: object) -> tuple[str, ...]:
     if not isinstance(names, Iterable) or isinstance(names, Mapping):
         raise SettingsError(f"Give the {what} as a list of names, not as {shown(given)}.")
     names = tuple(names)
-    if not all(isinstance(name, str) and 0 < len(name.strip()) <= 161 and name.isprintable() for name in names):
+    if not all(isinstance(name, str) and 0 < len(name.strip()) <= (1000 if what == "formulas" else 161) and name.isprintable() for name in names):
         raise SettingsError(f"Each of the {what} must be a short, printable name.")
     if not len(set(names)) == len(names) <= most:
         raise SettingsError(f"A study takes up to {most} {what}, each named once.")

@@ -7,6 +7,7 @@ from ..core.course import Outcome
 from ..core.study import Study
 from ..text import listing
 from .consent import is_protected
+from .contrasts import contrast_cautions
 from .noise import is_noise, template_error
 from .training import training_cautions
 
@@ -23,6 +24,7 @@ def cautions(study: Study, outcome: Outcome, population: int) -> Iterator[str]:
         yield f"This run used {study.settings.protocol}, a protocol whose protection is only its author's claim."
     yield from _holdings(study, population)
     yield from _absences(study, outcome)
+    yield from contrast_cautions(study, outcome)
     yield from training_cautions(study, outcome, population)
     for term in outcome.results["combat"].confounded if "combat" in outcome.results else ():
         yield (

@@ -21,6 +21,7 @@ from ..learning.scores import correlation
 from ..text import listing, suggestion
 from .cautions import cautions
 from .consent import is_protected, privacy_account, statement
+from .contrasts import contrast_summaries, contrast_table
 from .noise import is_noise, template_error
 from .participants import participants
 from .summary import FORMAT, Names, PopulationSummary, Privacy
@@ -123,10 +124,11 @@ class _NoSuchPopulation(SettingsError, KeyError):
 
 
 def result_of(study: Study, outcome: Outcome) -> StudyResult:
-    results = {}
+    results, contrast = {}, contrast_table(study, outcome)
+    contrasts = contrast_summaries(study, outcome, contrast)
     for index, population in enumerate(study.populations):
         templates, means = templates_of(outcome.results, index), outcome.results.get("view-means", {}).get(index)
-        record = _summary(study, outcome, index, templates)
+        record = msgspec.structs.replace(_summary(study, outcome, index, templates), contrasts=contrasts)
         results[population.name] = PopulationResult(
             name=population.name,
             template=to_matrix(templates[record.method].astype(np.float64)),
@@ -139,7 +141,7 @@ def result_of(study: Study, outcome: Outcome) -> StudyResult:
             findings={name: np.asarray(outcome.results[name][index], float) for name in record.findings_from},
             view_means=None if means is None else to_matrix(means),
         )
-    return StudyResult(results)
+    return StudyResult(results, contrast)
 
 
 @cache

@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from ..analyses.measures import Kind
 from .consent import PrivacyAccount
 
 FORMAT = 3
 
-Kind = Literal["region", "edge"]
-PLURALS: dict[Kind, str] = {"region": "regional measures", "edge": "edges"}
+PLURALS: dict[Kind, str] = {"region": "regional measures", "edge": "edges", "asymmetry": "asymmetries", "outcome": "outcomes"}
 LEVEL = 0.05  # the false discovery rate
 Names = tuple[str, ...]
 Size = Annotated[float, msgspec.Meta(ge=0)]
@@ -49,7 +49,12 @@ class Participants(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
 
 
 class ContrastSummary(msgspec.Struct, frozen=True, kw_only=True):
-    """One contrast in one hemisphere. `found` counts the features with q under 0.05. Its rows are in contrast.csv."""
+    """One contrast in one hemisphere. `found` counts the features with q under 0.05. Its rows are in contrast.csv.
+
+    `found_random` counts them under random effects, and `falling` the findings that fail without some one hospital.
+    Both are empty where they are not known. A `df` over 1 is a joint test. Where cells are missing, `subjects` and
+    `least_subjects` are the most and the fewest in a test.
+    """
 
     name: str
     hemisphere: str
@@ -60,6 +65,13 @@ class ContrastSummary(msgspec.Struct, frozen=True, kw_only=True):
     tested: dict[Kind, Count]
     found: dict[Kind, Count]
     sentence: str
+    formula: str = ""
+    subset: str = ""
+    df: Count = 1
+    by_group: dict[str, Count] = {}
+    least_subjects: Count = 0
+    found_random: dict[Kind, Count] = {}
+    falling: dict[Kind, Count] = {}
 
 
 class StudySummary(msgspec.Struct, frozen=True, kw_only=True):

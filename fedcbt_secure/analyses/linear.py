@@ -1,0 +1,229 @@
+"""Linear models and their contrasts: ENIGMA's mega-analysis, with random effects and each hospital left out in turn."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..core.batches import Own
+from ..core.plan import Release
+from ..core.queries import Analysis, Array, Context, Run, Total, TotalOfOwnSums
+from ..learning.estimates import Estimate
+from ..learning.regression import ratio
+from .factors import Scales
+from .features import Features
+from .formula import GROUP
+from .least_squares import Fit, Regression
+from .measures import Block
+from .models import Contrast, Model, models_of
+from .score_step import Estimates, ScoreStep, score_releases
+
+# Under DP: the weight of all models together, and its parts. The templates' is about 1.
+_WEIGHT, _FEATURES, _FITS, _COUNTS, _CONTRASTS = 20.0, 0.08, 0.22, 0.01, 0.69
+_HEAVIEST = 1e4  # a hospital's weight, against the pooled effect's
+
+
+@dataclass(frozen=True, eq=False)
+class RandomEffects:
+    """DerSimonian and Laird's, from the `hospitals` [F] that can estimate an effect alone. `cochran` is their Q."""
+
+    estimate: Estimate
+    tau2: Array
+    cochran: Array
+    hospitals: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Tested:
+    """Of standardised features. `falls` [F] counts the hospitals without which a finding does not pass."""
+
+    contrast: Contrast
+    estimate: Estimate
+    random: RandomEffects | None = None
+    falls: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """`subjects` [groups] were in the model, and `means` [groups, F] are adjusted to their covariates."""
+
+    model: Model
+    fit: Fit
+    scales: Scales
+    subjects: Array
+    hospitals: int
+    means: Array
+    tests: list[Tested]
+
+
+class Linear(Analysis):
+    """Its result is a `Fitted` for each model."""
+
+    name = "linear"
+
+    @cached_property
+    def models(self) -> list[Model]:
+        return models_of(self.study)
+
+    @property
+    def is_wanted(self) -> bool:
+        return bool(self.models)
+
+    @property
+    def numbers(self) -> int:
+        """For each measure: products, squares and a mean, and for a contrast of one row six sums of hospitals' own."""
+        return sum(
+            sum(model.measures.sizes) * (model.formula.width + 2 + 6 * sum(len(c.matrix) == 1 for c in model.contrasts))
+            for model in self.models
+        )
+
+    @property
+    def needs_measures(self) -> bool:
+        """Beside edges, a hospital with matrices only lacks the regions."""
+        kinds = [model.measures.families for model in self.models]
+        return any("region" in own and "edge" not in own for own in kinds)
+
+    def releases(self) -> list[Release]:
+        study, releases = self.study, []
+        tests = sum(len(model.contrasts) for model in self.models)
+        for features in self._features.values():
+            releases += features.releases(study, _WEIGHT * _FEATURES / len(self._features))
+        for model in self.models:
+            features, share = self._features[model.measures.blocks], _WEIGHT / len(self.models)
+            regression, count = _regression(model, features, {}), len(features)
+            what = "how many subjects of each group are in a model"
+            releases += [
+                Release(name=f"{model.name}: subjects", what=what, values=len(study.groups), weight=share * _COUNTS),
+                *regression.releases(study, share * _FITS),
+                _of_own(f"{model.name}: means", "each measure's mean intercept", count + 2),
+            ]
+            for contrast in model.contrasts:
+                name, rows = _name_of(model, contrast), len(contrast.matrix)
+                if epsilon := study.settings.epsilon:
+                    releases += score_releases(name, regression, rows, epsilon, _WEIGHT * _CONTRASTS / tests)
+                what = "the hospitals' own effects, weighted for random effects"
+                releases += [
+                    _of_own(f"{name}: falls", "which findings would not pass without it", count),
+                    _of_own(f"{name}: random effects", what, 5 * count, 2 * (rows == 1)),
+                ]
+        return releases
+
+    def run(self, context: Context) -> Run[list[Fitted]]:
+        standardised, results = {}, []
+        for blocks, features in self._features.items():
+            standardised[blocks] = yield from features.standardised(context)
+        for model in self.models:
+            results.append((yield from self._fitted(model, standardised[model.measures.blocks], context)))
+        return results
+
+    @cached_property
+    def _features(self) -> dict[tuple[Block, ...], Features]:
+        """Models of the same measures share their centres and spreads."""
+        distinct = {model.measures.blocks: model.measures for model in self.models}
+        return {
+            blocks: each.features(f"measures {number}") for number, (blocks, each) in enumerate(distinct.items(), 1)
+        }
+
+    def _fitted(self, model: Model, features: Features, context: Context) -> Run[Fitted]:
+        scales = context.results.get("design", {})
+        regression = _regression(model, features, scales)
+        counts = yield Total(
+            release=f"{model.name}: subjects",
+            length=1,
+            rows=lambda batch: regression.rows(batch)[0],
+            by_group=True,
+            in_batches=True,
+        )
+        fit = yield from regression.fit(context)
+        intercepts, hospitals = yield from _mean_intercepts(model, fit)
+        terms = model.formula.means_by_level(GROUP, fit.design.means)
+        tests = []
+        for contrast in model.contrasts:
+            name = _name_of(model, contrast)
+            step = ScoreStep(name, fit, contrast.matrix, context).run() if counts.noise else None
+            estimates = (yield from step) if step else _exact(fit, contrast.matrix)
+            tests.append((yield from _across_hospitals(name, model, contrast, estimates)))
+        means = features.centres + (intercepts + terms @ fit.sums.coefficients) * features.spreads
+        return Fitted(model, fit, scales, np.maximum(counts.values[:, 0], 0).round(), hospitals, means, tests)
+
+
+def _regression(model: Model, features: Features, scales: Scales) -> Regression:
+    formula = model.formula.scaled(scales)
+    return Regression(model.name, features, formula.width, formula.rows, model.subset.included)
+
+
+def _exact(fit: Fit, matrix: Array) -> Estimates:
+    assert (own_sums := fit.own_sums)
+    return Estimates(
+        fit.sums.estimate(matrix),
+        lambda own: own_sums(own).estimate(matrix),
+        lambda own: (fit.sums - own_sums(own)).estimate(matrix),
+    )
+
+
+def _mean_intercepts(model: Model, fit: Fit) -> Run[tuple[Array, int]]:
+    """[F] over the subjects who have each feature, and how many hospitals have subjects in the model."""
+
+    def values(own: Own) -> Array:
+        count = fit.design.own_counts(own)[0]
+        present = fit.own_sums(own).subjects if fit.own_sums else count
+        is_in = count > 2.01 * fit.design.count_noise + 0.5 or (fit.design.count_noise and not model.subset.conditions)
+        return np.append(present * fit.own_offsets(own)[0], [count, bool(is_in)])
+
+    total = yield TotalOfOwnSums(release=f"{model.name}: means", length=len(fit.features) + 2, values=values)
+    return ratio(total.values[:-2], fit.sums.subjects if fit.own_sums else total.values[-2]), round(total.values[-1])
+
+
+def _across_hospitals(name: str, model: Model, contrast: Contrast, estimates: Estimates) -> Run[Tested]:
+    pooled, families = estimates.pooled, model.measures.families.values()
+    if not (estimates.own and (without := estimates.without)):
+        return Tested(contrast, pooled)
+
+    def falls(own: Own) -> Array:
+        found = pooled.findings(families)
+        return (found & ~without(own).findings(families) if found.any() else found).astype(float)
+
+    total = yield TotalOfOwnSums(release=f"{name}: falls", length=len(pooled.df_resid), values=falls)
+    random = (yield from _random_effects(name, pooled, estimates.own)) if len(contrast.matrix) == 1 else None
+    return Tested(contrast, pooled, random, total.values.round())
+
+
+def _random_effects(name: str, pooled: Estimate, own_estimate: Callable[[Own], Estimate]) -> Run[RandomEffects]:
+    """Effects are sent as distances from the pooled one in its standard errors, so that sums keep their digits."""
+    release, count = f"{name}: random effects", len(pooled.df_resid)
+
+    def standard(own: Own) -> tuple[Array, Array]:
+        """A hospital's effects and their weights. Both are zero where it has none."""
+        estimate = own_estimate(own)
+        weights = np.nan_to_num(np.minimum(pooled.covariance[0, 0] / estimate.covariance[0, 0], _HEAVIEST))
+        return np.nan_to_num((estimate.effects[0] - pooled.effects[0]) / pooled.se).clip(-1e4, 1e4), weights
+
+    def fixed(own: Own) -> Array:
+        effects, weights = own.once(release, lambda: standard(own))
+        return np.stack([weights > 0, weights, weights * effects, weights * effects**2, weights**2])
+
+    total = yield TotalOfOwnSums(release=release, length=5 * count, values=fixed)
+    hospitals, weight, first, second, squares = total.values.reshape(5, count)
+    hospitals, cochran = hospitals.round(), np.maximum(second - ratio(first**2, weight), 0)
+    tau2 = ratio(np.maximum(cochran - hospitals + 1, 0), (weight - ratio(squares, weight)) * (hospitals > 1))
+
+    def random(own: Own) -> Array:
+        effects, weights = own.once(release, lambda: standard(own))
+        weights = weights * (1 + tau2) / (1 + weights * tau2)
+        return np.stack([weights, weights * effects])
+
+    total = yield TotalOfOwnSums(release=release, length=2 * count, values=random)
+    weight, first = total.values.reshape(2, count)
+    effects, covariance = pooled.effects + ratio(first, weight) * pooled.se, pooled.covariance * ratio(1 + tau2, weight)
+    # With two hospitals, each could solve for the other's effect from the table.
+    estimate = Estimate.where(hospitals > 2, effects, covariance, np.full(count, np.inf))
+    return RandomEffects(estimate, tau2 * pooled.covariance[0, 0], cochran, hospitals)
+
+
+def _name_of(model: Model, contrast: Contrast) -> str:
+    return f"{model.name}: contrast {model.contrasts.index(contrast) + 1}"
+
+
+def _of_own(name: str, what: str, values: int, steps: int = 1) -> Release:
+    return Release(name=name, kind="total of own sums", what=what, values=values, steps=steps)

@@ -1,0 +1,221 @@
+"""Under DP, one more step of a fit for a single contrast, which takes most of the budget.
+
+A subject's row is its weight in the contrast times its residuals. The weights are bounded, and are then made to sum to
+zero at each hospital and against every other term, so that neither sites nor confounders enter the effect. Errors come
+from the clipped rows themselves. protocols/contrasts.md has the formulas.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..core.batches import Batch, Own
+from ..core.plan import Release
+from ..core.queries import Array, Context, Outer, OwnSum, Rows, Run, Total
+from ..learning.estimates import Estimate
+from ..learning.regression import block_means, clipped, shrunk, whitening
+from .least_squares import Fit, Regression
+
+_WEIGHTS = {"balance": 0.03, "centre": 0.05, "moments": 0.04, "effects": 0.88}
+# Hospitals' own effects need about as much budget each as the pooled one, so they get much only where there is plenty.
+_OWN_WEIGHTS, _PLENTY = (0.03, 0.5), 16
+# About this share of a measure's variance is common to its whole block.
+_COMMON = 0.3
+_SURE, _COUNT_WEIGHT = 3.0, 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """Of standardised features: over all hospitals, at one, and without it. None where noise would drown the two."""
+
+    pooled: Estimate
+    own: Callable[[Own], Estimate] | None = None
+    without: Callable[[Own], Estimate] | None = None
+
+
+def score_releases(name: str, regression: Regression, rows: int, epsilon: float, weight: float) -> list[Release]:
+    count, blocks = len(regression.features), regression.features.blocks[-1] + 1
+    weights = _WEIGHTS | {"own effects": _OWN_WEIGHTS[epsilon >= _PLENTY] * (rows == 1)}
+    contents: dict[str, tuple[Any, str, int]] = {
+        "balance": ("total", "how a contrast's weights go with the other terms", rows * regression.width),
+        "centre": ("own sum", "the mean of a contrast's weights", rows + 1),
+        "moments": ("total", "the size of a contrast's weights and residuals", 2 * rows**2 + int(blocks)),
+        "effects": ("total", "each measure's products with a contrast", rows * count),
+        "own effects": ("own sum", "each measure's products with a contrast", count + 1),
+    }
+    return [
+        Release(
+            name=f"{name}: {part}",
+            kind=kind,
+            what=what,
+            values=values,
+            weight=weight * weights[part] / sum(weights.values()),
+            seconds=regression.features.seconds,
+        )
+        for part, (kind, what, values) in contents.items()
+        if weights[part]
+    ]
+
+
+class ScoreStep:
+    """For the contrast `matrix` [q, p] of a fit. `name` begins the names of its releases."""
+
+    def __init__(self, name: str, fit: Fit, matrix: Array, context: Context) -> None:
+        self._name, self._fit, self._matrix, self._hospitals = name, fit, matrix, len(context.hospitals)
+        design, blocks = fit.design, fit.features.blocks
+        directions = design.whitening @ design.whitening @ matrix.T
+        # The tested columns, free of the others and of variance 1, are the terms times `_directions`.
+        self._back = np.linalg.inv(whitening(matrix @ directions, 1e-12))
+        self._directions = directions @ np.linalg.inv(self._back)
+        self._sizes = np.bincount(blocks)[blocks]
+        self._damping = (1 + _COMMON * (self._sizes - 1)) ** -0.25
+        self._noise = context.noise(f"{name}: effects")
+        # The less the noise matters, the less is clipped.
+        drowning = self._noise**2 * len(blocks) * len(matrix) / design.subjects
+        self._reach = float(np.clip(0.5 * drowning**-0.25, 1, 3))
+        self._radius = (0.7 * len(blocks) + 3 * self._reach**2) ** 0.5
+        self._spreads = np.sqrt(np.maximum(fit.sums.variances, 1e-8))
+
+    def run(self) -> Run[Estimates]:
+        fit, q, count = self._fit, len(self._matrix), len(self._sizes)
+        weights, imbalance = yield from self._weights()
+
+        def scores(batch: Batch) -> tuple[Array, Array, Array]:
+            """The clipped weights [n, q], the standardised residuals [n, F], and those damped and over the radius."""
+            residuals = np.nan_to_num(fit.residuals(batch)) / self._spreads
+            damped = self._with_level(residuals, self._damping) / self._radius
+            return weights(batch) / np.maximum(1, np.linalg.norm(damped, axis=1, keepdims=True)), residuals, damped
+
+        def rows(batch: Batch) -> Outer:
+            weighted, _, damped = scores(batch)
+            return Outer(weighted, damped)
+
+        slope, slope_noise, shape, variances = yield from self._moments(scores)
+        total = yield self._query(Total, "effects", q * count, rows)
+        sums, noise = self._undamped(total.values.reshape(q, count), total.noise)
+        start, shares = self._matrix @ fit.sums.coefficients, fit.features.shares
+        # What the first fit's errors and the sites' leftover means add, where weights are not quite balanced.
+        leftover = imbalance[0] ** 2 * fit.slope_error + self._hospitals * imbalance[1] ** 2 * fit.offset_error
+        noise = noise + leftover * (shares / self._spreads) ** 2
+        least = np.linalg.svd(slope, compute_uv=False)[-1]
+        is_known = least > _SURE * (slope_noise**2 + self._hospitals * imbalance[1] ** 2) ** 0.5
+        gain = self._back @ np.linalg.pinv(slope)
+
+        def estimate(sums: Array, part: float, noise: Array) -> Estimate:
+            """From the rows of this `part` of the subjects."""
+            scale = self._spreads / shares / part
+            covariance = (gain @ shape @ gain.T)[..., None] * part * variances + (gain @ gain.T)[..., None] * noise
+            step = gain @ sums * scale
+            # The slope is noised too, so a long step is less sure.
+            covariance = covariance * scale**2 + step[:, None] * step * (slope_noise / least) ** 2
+            return Estimate.where(is_known & (shares > 0.1), start + step, covariance, fit.sums.df_resid.clip(10))
+
+        pooled = estimate(sums, 1, noise)
+        if q > 1:
+            return Estimates(pooled)
+
+        def own_rows(batch: Batch) -> list[Array]:
+            weighted, _, damped = scores(batch)
+            part = np.clip(weighted * self._tested(batch) / self._reach, -1, 1)
+            return [weighted * damped * (1 - _COUNT_WEIGHT**2) ** 0.5, _COUNT_WEIGHT * part]
+
+        kept = yield self._query(OwnSum, "own effects", count + 1, own_rows)
+
+        def own_parts(own: Own) -> tuple[Array, Array, float]:
+            part = np.clip(own[kept][-1] * self._reach / _COUNT_WEIGHT / least, 1e-4, 0.95)
+            return *self._own_sums(own[kept][None, :-1], kept.noise), part
+
+        def at(own: Own) -> Estimate:
+            own_sums, own_noise, part = own_parts(own)
+            return estimate(own_sums, part, own_noise)
+
+        def without(own: Own) -> Estimate:
+            own_sums, own_noise, part = own_parts(own)
+            return estimate(sums - own_sums, 1 - part, noise + own_noise)
+
+        own_noise = self._own_sums(sums, kept.noise)[1]
+        is_clear = is_known and own_noise.mean() < variances.mean() / self._hospitals
+        return Estimates(pooled, at, without) if is_clear else Estimates(pooled)
+
+    def _weights(self) -> Run[tuple[Callable[[Batch], Array], tuple[float, float]]]:
+        """Each subject's weights [n, q] of norm at most 1, and the noise of their balance: with terms, and at a site."""
+        design, q, width = self._fit.design, *self._matrix.shape
+        radius = 1.3 * (width + 1) ** 0.5
+
+        def bounded(batch: Batch) -> tuple[Array, Array]:
+            white = design.centred(batch)[1] @ design.whitening
+            return clipped(self._tested(batch), self._reach * q**0.5), white
+
+        def balance_rows(batch: Batch) -> Outer:
+            weights, white = bounded(batch)
+            return Outer(weights, white / radius)
+
+        total = yield self._query(Total, "balance", q * width, balance_rows)
+        tested = np.linalg.solve(design.whitening, self._directions)
+        slopes = total.values.reshape(q, width) * radius / design.subjects @ (np.eye(width) - tested @ tested.T)
+        slopes = clipped(slopes, 0.3) * 0.3
+
+        def balanced(batch: Batch) -> Array:
+            weights, white = bounded(batch)
+            return clipped(weights - white @ slopes.T, 1.1)
+
+        def centre_rows(batch: Batch) -> list[Array]:
+            return [balanced(batch) * (1 - 0.25**2) ** 0.5, 0.25 * design.regression.rows(batch)[0]]
+
+        kept = yield self._query(OwnSum, "centre", q + 1, centre_rows)
+
+        def weights(batch: Batch) -> Array:
+            *sums, count = batch.own[kept]
+            count = max((count / 0.25 + design.own_counts(batch.own)[0]) / 2, 3 * kept.noise)
+            centre = np.array(sums) / (1 - 0.25**2) ** 0.5 / count
+            return (balanced(batch) - centre) * design.regression.rows(batch)[0] / (1 / 1.1 + np.linalg.norm(centre))
+
+        return weights, (total.noise * radius * (width - q) ** 0.5, kept.noise)
+
+    def _moments(self, scores: Callable[[Batch], tuple[Array, Array, Array]]) -> Run[tuple[Array, float, Array, Array]]:
+        """The rows' slope in the effect [q, q], its noise, the weights' covariance [q, q], and rows' variances [F]."""
+        blocks, q = self._fit.features.blocks, len(self._matrix)
+        starts = np.flatnonzero(np.diff(blocks, prepend=-1))
+        gains = 0.25 / self._reach / q**0.5, 0.3 * (q > 1), 0.45 / len(starts) ** 0.5
+
+        def rows(batch: Batch) -> Rows:
+            weighted, residuals, damped = scores(batch)
+            # Clipping a row shortens it in its own direction, which is one of all the features'.
+            response = 1 - (np.linalg.norm(damped, axis=1, keepdims=True) > 1) / len(blocks)
+            squares = np.add.reduceat(residuals**2, starts, axis=1) / self._sizes[starts]
+            return [
+                Outer(weighted * response * gains[0], self._tested(batch)),
+                Outer(weighted * gains[1], weighted),
+                squares * (weighted**2).sum(axis=1, keepdims=True) * gains[2],
+            ]
+
+        total = yield self._query(Total, "moments", 2 * q**2 + len(starts), rows)
+        slope, shape, squares = np.split(total.values, [q**2, 2 * q**2])
+        shape = np.linalg.inv(whitening(shape.reshape(q, q), total.noise))
+        shape = shape @ shape
+        noise = total.noise / gains[2]
+        squares = np.maximum(shrunk(squares / gains[2], noise, np.zeros(len(starts), int)), noise)
+        shares = self._fit.features.shares * np.ones(len(blocks))
+        variances = squares[blocks] * shares / block_means(shares, blocks)
+        return slope.reshape(q, q) / gains[0], total.noise / gains[0], shape / np.trace(shape), variances
+
+    def _tested(self, batch: Batch) -> Array:
+        return self._fit.design.centred(batch)[1] @ self._directions
+
+    def _with_level(self, values: Array, factor: Array) -> Array:
+        return values + (factor - 1) * block_means(values, self._fit.features.blocks)
+
+    def _undamped(self, sums: Array, noise: float) -> tuple[Array, Array]:
+        """With the variance of their noise [F]."""
+        variance = (noise * self._radius) ** 2 * (1 + (self._damping**-2 - 1) / self._sizes)
+        return self._with_level(sums, 1 / self._damping) * self._radius, variance
+
+    def _own_sums(self, sums: Array, noise: float) -> tuple[Array, Array]:
+        gain = (1 - _COUNT_WEIGHT**2) ** -0.5
+        return self._undamped(sums * gain, noise * gain)
+
+    def _query(self, kind: type, release: str, length: int, rows: Callable[[Batch], Rows]) -> Any:
+        name = f"{self._name}: {release}"
+        return kind(release=name, length=length, rows=rows, in_batches=True, values_a_subject=len(self._sizes))
