@@ -11,6 +11,10 @@ from ..core.study import Cohort, Study
 from ..data.lines import holds_regional_measures
 from ..errors import ProtocolError
 
+# The template's earlier steps weigh the subjects otherwise than its last, so each says as much again. The audit rebuilds
+# subjects from honest steps at a size that counts two of them, and nobody at one that counts four.
+_EARLIER_STEPS = 4
+
 
 class Size(Analysis):
     """Its result says whether the study is large enough. Only a rehearsal goes on if it is not.
@@ -48,7 +52,8 @@ class Size(Analysis):
             release="unknowns", length=len(sets) * len(study.views), rows=rows, by_group=True, subjects="training"
         )
         unknowns = total.values.reshape(len(study.groups), len(sets), -1)
-        is_large_enough = bool((unknowns[_are_held(study, sets)] > _numbers_each(study)).all())
+        are_held = _are_held(study, sets)
+        is_large_enough = bool((unknowns > _numbers_each(study, are_held.sum(axis=1, keepdims=True)))[are_held].all())
         if not (is_large_enough or context.is_rehearsal):
             raise ProtocolError("too-few-subjects", too_small(study))
         return is_large_enough
@@ -62,7 +67,8 @@ def smallest_sums(study: Study, hospitals: tuple[str, ...]) -> list[Cohort]:
 
 def least_subjects(study: Study) -> int:
     """In each group of the smallest sum, if subjects have regional measures."""
-    return math.floor(_numbers_each(study) / sum(len(panel.regions) for panel in study.panels)) + 1
+    numbers = _numbers_each(study, np.array(len(smallest_sums(study, study.names))))
+    return math.floor(numbers / sum(len(panel.regions) for panel in study.panels)) + 1
 
 
 def too_small(study: Study) -> str:
@@ -75,8 +81,11 @@ def too_small(study: Study) -> str:
     )
 
 
-def _numbers_each(study: Study) -> float:
-    return sum(planned.numbers for planned in study.plan) / (len(study.groups) * len(study.views))
+def _numbers_each(study: Study, sets: Array) -> Array:
+    """For a group's view in one of so many `sets`. The template's steps are over all of those together."""
+    results = sum(planned.numbers for planned in study.plan)
+    steps = _EARLIER_STEPS * sum(population.edge_count for population in study.populations)
+    return np.maximum(results, (results + steps) / np.maximum(sets, 1)) / (len(study.groups) * len(study.views))
 
 
 def _are_held(study: Study, sets: list[Cohort]) -> Array:
