@@ -13,6 +13,7 @@ _HOMES = {
     "StudyResult": "results.records",
     "Subjects": "data.subjects",
     "audit": "lab.audits.suite",
+    "audit_own": "lab.audits.own",
     "evaluate": "lab.evaluation",
     "permutation_test": "lab.comparison",
     "read": "data.reader",
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from .data.subjects import Subjects as Subjects
     from .data.synthetic import synthetic_hospitals as synthetic_hospitals
     from .errors import FedCBTError as FedCBTError
+    from .lab.audits.own import audit_own as audit_own
     from .lab.audits.suite import audit as audit
     from .lab.comparison import permutation_test as permutation_test
     from .lab.evaluation import evaluate as evaluate

@@ -4,6 +4,7 @@ msgspec checks the scalars. It would copy or refuse the containers that scientis
 This module knows NumPy's types by their module, since `fedcbt --help` must not wait for that import.
 """
 
+import importlib
 import inspect
 import os
 import sys
@@ -100,6 +101,17 @@ def checked_fields(record: Record) -> Record:
     initialise.__qualname__ = record.__name__
     setattr(record, "__init__", checked(data=initialise.__annotations__)(initialise))  # noqa: B010
     return record
+
+
+def class_named(name: str, what: str, known: Collection[str]) -> object:
+    """What a researcher names as `module:Class`, in place of one of the `known`."""
+    module, _, attribute = name.partition(":")
+    if not (module and attribute) or module.startswith("."):
+        raise SettingsError(f"There is no {what} '{name}'. {suggestion(name, known)}")
+    try:
+        return getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError) as fault:
+        raise SettingsError(f"Cannot load {name}: {fault}. Is its folder on PYTHONPATH?") from None
 
 
 def require_known(title: str, names: Iterable[str], known: Collection[str]) -> None:

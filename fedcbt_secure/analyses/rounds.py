@@ -194,6 +194,7 @@ class Trainer:
             by_group=self.by_group,
             subjects="training",
             in_batches=True,
+            at=models,
             sample_rate=rate,
             always=lambda batch: validating(batch, share),
             if_idle=self._validation(models, share),

@@ -50,7 +50,7 @@ def sites_from(
         held = []
         for path in options.data:
             dataset = _with_some_views(options, path) if may_differ else dataset_from(options, [path], **defaults)
-            held.append(populations_from(_with_groups_in(options, dataset) if may_differ else options, dataset))
+            held.append(populations_from(with_groups_in(options, dataset) if may_differ else options, dataset))
             warn_about(dataset.findings)
         try:
             sites = Sites.of(held)
@@ -111,7 +111,7 @@ def _with_some_views(options: argparse.Namespace, path: Path) -> Dataset:
         return dataset_from(changed(options, views=own or options.views), [path])
 
 
-def _with_groups_in(options: argparse.Namespace, dataset: Dataset) -> argparse.Namespace:
+def with_groups_in(options: argparse.Namespace, dataset: Dataset) -> argparse.Namespace:
     """The options, without the groups of which this data has nobody."""
     if not (options.group and options.group_column):
         return options

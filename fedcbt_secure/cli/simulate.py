@@ -34,7 +34,7 @@ def run(options: argparse.Namespace) -> None:
     settings = shared.settings_from(options, study.settings if study else None)
     require_harmonising(settings, options.save_harmonised, options.scanner_column)
     refuse_overwrite(options.out, options.overwrite)
-    sites = sites_from(_reading_for(study, options) if study else options, may_differ=True)
+    sites = sites_from(reading_for(study, options) if study else options, may_differ=True)
     subjects = min(sum(map(len, sites.parts(index))) for index in range(len(sites.populations)))
     with Progress(subjects=subjects) as progress:
         result = simulate(
@@ -53,7 +53,7 @@ def run(options: argparse.Namespace) -> None:
     say(f"Report: {options.out / 'report.html'}")
 
 
-def _reading_for(study: "Study", options: argparse.Namespace) -> argparse.Namespace:
+def reading_for(study: "Study", options: argparse.Namespace) -> argparse.Namespace:
     """What the options leave open is as the study has it. Files named after its hospitals are theirs."""
     from .loading import reading_like
 

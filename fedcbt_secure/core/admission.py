@@ -39,7 +39,7 @@ def admitted(study: Study, name: str, policy: Policy, data: Mapping[str, Subject
     values = {index: [digest("subject", row.tobytes()) for row in each.values] for index, each in own.items()}
     _require_separate_groups(study, own, values)
     scanners = sorted({cell for each in own.values() for cell in each.covariates.get(SCANNER, ())})
-    groups = [_group(study, name, index, own, values, scanners) for index in range(len(study.groups))]
+    groups = [_group(study, name, index, own, scanners) for index in range(len(study.groups))]
     # The guards on size and leverage, or DP, see to it that no group is too small in a sum.
     if (people := sum(len(group.ids) for group in groups)) < policy.least_subjects:
         raise DataError(
@@ -64,6 +64,17 @@ def admitted(study: Study, name: str, policy: Policy, data: Mapping[str, Subject
 def is_unnamed(subjects: Subjects) -> bool:
     """Whether the ids are just the rows' numbers, all of them and in order."""
     return subjects.ids == numbered("row", len(subjects))
+
+
+def draws_of(panels: Sequence[Subjects], seed: int) -> dict[str, float]:
+    """For each person of a group, a uniform number that follows from their id. The lowest are the holdout."""
+    marks: dict[str, bytes] = {}
+    for subjects in panels:
+        for subject, row in zip(subjects.ids, subjects.values, strict=True):
+            marks.setdefault(
+                subject, digest("subject", row.tobytes()) if _UNNAMED.fullmatch(subject) else subject.encode()
+            )
+    return {who: int.from_bytes(digest("holdout", seed.to_bytes(8), mark)[:6]) / 2**48 for who, mark in marks.items()}
 
 
 def cohort_digest(study: Study, name: str) -> bytes:
@@ -133,7 +144,6 @@ def _group(
     name: str,
     index: int,
     own: Mapping[int, Subjects],
-    values: Mapping[int, Sequence[bytes]],
     scanners: Sequence[str],
 ) -> Group:
     """A person is known across panels by id. The first panel that has them gives their covariates and outcomes."""
@@ -146,13 +156,8 @@ def _group(
             "The hemispheres or populations have different numbers of subjects, and no ids by which to tell who is "
             "in several. Give the subjects' ids."
         )
-    marks: dict[str, bytes] = {}
-    for panel, subjects in zip(study.panels, panels, strict=True):
-        for subject, own_values in zip(subjects.ids, values.get(panel.populations[index], ()), strict=True):
-            marks.setdefault(subject, own_values if _UNNAMED.fullmatch(subject) else subject.encode())
-    seed = study.settings.seed.to_bytes(8)
-    draw_of = {subject: int.from_bytes(digest("holdout", seed, mark)[:6]) / 2**48 for subject, mark in marks.items()}
-    ids = tuple(sorted(marks, key=draw_of.__getitem__))
+    draw_of = draws_of(panels, study.settings.seed)
+    ids = tuple(sorted(draw_of, key=draw_of.__getitem__))
     places = [{subject: row for row, subject in enumerate(each.ids)} for each in panels]
     rows = np.array([[each.get(subject, -1) for each in places] for subject in ids], np.int64).reshape(-1, len(panels))
 

@@ -53,7 +53,7 @@ def clipped_gradients(parts: Parts) -> Array:
     from opacus.optimizers import DPOptimizer
 
     # Float64 keeps the rounding of a long sum far below what one subject may add.
-    rows = np.concatenate([_formed(part) for part in parts], axis=1, dtype=np.float64)
+    rows = np.concatenate([formed_rows(part) for part in parts], axis=1, dtype=np.float64)
     rows[~np.isfinite(np.einsum("ij,ij->i", rows, rows))] = 0
     weights = torch.nn.Parameter(torch.zeros(rows.shape[1], dtype=torch.float64))
     optimiser = DPOptimizer(
@@ -72,7 +72,7 @@ def _factors(part: Array | Outer) -> Sequence[Array]:
     return part if isinstance(part, Outer) else (part,)
 
 
-def _formed(part: Array | Outer) -> Array:
+def formed_rows(part: Array | Outer) -> Array:
     if isinstance(part, Outer):
         return (_wide(part.left)[:, :, None] * part.right[:, None]).reshape(len(part.left), -1)
     return part

@@ -42,11 +42,15 @@ Rows = Array | Outer | Sequence[Array | Outer]
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Query:
-    """`release` names its entry in the plan. With `by_group`, each group gets a sum of `length` values of its own."""
+    """`release` names its entry in the plan. With `by_group`, each group gets a sum of `length` values of its own.
+
+    `at` is for the audit: the public values that the query was made from, such as a round's weights.
+    """
 
     release: str
     length: int
     by_group: bool = False
+    at: Any = None
 
     kind: ClassVar[Kind]
 

@@ -1,145 +1,158 @@
-"""The files and the report of an audit."""
+"""The files and the reports of audits: of a planned study, and of a finished one by a hospital."""
 
+from datetime import date
 from pathlib import Path
 
 import msgspec
 
-from ..files import write_json, write_records
+from ..files import write_atomically, write_json, write_records
+from ..lab.audits.membership import most_found
+from ..lab.audits.own import FALSE_POSITIVES, OwnAudit
 from ..lab.audits.suite import Audit
 from ..lab.intervals import Record, with_intervals
 from ..results.records import versions
-from ..text import assignments
+from ..results.tables import table_bytes
+from ..text import assignments, listing
 from . import charts
+from .audit_verdict import CAVEAT, SOURCES, changes_to, cost_of, findings_of, plain_findings, verdict_on
 from .page import Page
-from .publishing import POOLED
+from .publishing import POOLED, Publishing
 
-FORMAT = 1
-
-
-def plain_findings(audit: Audit) -> list[str]:
-    """The audit in a few sentences, for a privacy officer."""
-    results, epsilon, sentences = audit.results, audit.private.epsilon, []
-    if "leakage" in results:
-        sentences += _leakage_findings(results["leakage"], audit)
-    if "membership" in results:
-        exact, private = (
-            max(r["tpr_at_1_percent_fpr"] for r in results["membership"] if bool(r["epsilon"]) == dp)
-            for dp in (False, True)
-        )
-        sentences.append(
-            f"Someone who holds the candidates' scans picked out {exact:.0%} of those who took part, while wrongly "
-            f"accusing 1% of the others. With DP at epsilon {epsilon:g}, they picked out {private:.0%}."
-        )
-    for record in results.get("epsilon", []):
-        verdict = (
-            "THE CLAIM IS FALSE: do not run this study" if is_disproved(audit) else "that does not contradict the claim"
-        )
-        sentences.append(
-            f"The study claims epsilon {epsilon:g}. Subjects planted in its {record['release']} showed it to be at "
-            f"least {record['empirical_epsilon']:.2f}; {verdict}."
-        )
-    if "tradeoff" in results:
-        near = min(
-            results["tradeoff"],
-            key=lambda r: (abs(r["epsilon"] - epsilon), abs(r["hospitals"] - audit.hospitals)),
-        )
-        kept = near.get("group_difference_kept")
-        sentences.append(
-            f"At epsilon {near['epsilon']:g} the template correlates at {near['correlation_with_exact']:.3f} with the "
-            "one without DP."
-            + ("" if kept is None else f" The difference between groups correlates at {kept:.2f} with the true one.")
-        )
-    return [*sentences, "A failed attack proves nothing: a better one may exist. Only DP gives a guarantee."]
-
-
-def _leakage_findings(records: list[Record], audit: Audit) -> list[str]:
-    score = {record["schedule"]: record["recovered"] for record in records}
-    allowed = {record["schedule"]: record.get("cohort_mean_gives") for record in records}
-    if "holders" in score:
-        return [
-            f"A curious coordinator recovered a hospital's own network with a score of {score['holders']:.2f} (0 is "
-            f"nothing, 1 is all); the mean of its cohort's holders, which it is meant to see, gives "
-            f"{allowed['holders']:.2f}. Alone with a view or a group in its cohort, which is refused, it was "
-            f"{score['holders-undefended']:.2f}.",
-            f"It recovered a hospital's own update with a score of {score['cohorts']:.2f}; the mean of its cohort "
-            f"gives {allowed['cohorts']:.2f}.",
-            "The hospitals differ in views or groups, so no other attack was made: for those, audit what they share. "
-            "One that is alone in its cohort in lacking something is hidden less well, as its consent sheet says.",
-        ]
-    routes = ("steering-direct", "steering-training")
-    steered = max(score[name] for name in (*routes, "steering-summaries"))
-    sentences = [
-        f"A curious coordinator recovered a hospital's own update with a score of {score['cohorts']:.2f} (0 is "
-        f"nothing, 1 is all); the mean of its cohort, which it is meant to see, gives {allowed['cohorts']:.2f}. "
-        f"Without masks it scored {score['no-masks']:.2f}, and with masks but no cohorts "
-        f"{score['random-subsets']:.2f}. Solving an honest study's sums rebuilt "
-        f"{score['gradient-matching']:.0%} of the subjects.",
-        f"A lying coordinator rebuilt {score['rebuild-subjects']:.0%} of the subjects, and exposed a hospital with a "
-        f"score of {score['crafted-model']:.2f} by a crafted model and {score['copied-key']:.2f} by a copied key. With "
-        f"the defences off, that was {score['rebuild-subjects-undefended']:.0%}, "
-        f"{score['crafted-model-undefended']:.2f} and {score['copied-key-undefended']:.2f}.",
-        f"With one hospital on its side, it can steer the study. That rebuilt {steered:.0%} of the subjects, against "
-        f"{max(score[f'{name}-undefended'] for name in routes):.0%} without stand-ins. It still exposed a hospital's "
-        f"own update, and so its typical network, with a score of {score['steering-hospital']:.2f}.",
-        f"Only differential privacy (DP) stops the subtraction of two studies. It exposed a subject with a score of "
-        f"{score['subtraction']:.2f}, and at epsilon {audit.private.epsilon:g} with {score['subtraction-dp']:.2f}.",
-    ]
-    if audit.planned.recipe == "paper":
-        rebuilt = score["steering-paper-recipe"]
-        sentences.insert(3, f"THE PLANNED RECIPE, the paper's, has no stand-ins: steering it rebuilt {rebuilt:.0%}.")
-    return sentences
-
-
-def is_disproved(audit: Audit) -> bool:
-    return any(record["empirical_epsilon"] > record["claimed_epsilon"] for record in audit.results.get("epsilon", []))
-
-
-def flat(records: list[Record]) -> list[Record]:
-    return [{key: value for key, value in record.items() if key != "roc"} for record in records]
+FORMAT = 2
+OWN_TABLE, OWN_REPORT = "exposed-DO-NOT-SEND.csv", "report-DO-NOT-SEND.html"
+_NAMES_SUBJECTS = Publishing(
+    False, "Not for sending on.", "This page names this hospital's subjects. Keep it with their data. Nothing was sent."
+)
+_MEASURES = ("excess_percent", "correlation_with_exact", "group_difference_kept", "r_squared", "auc")
 
 
 def save_audit(audit: Audit, out: Path) -> Path:
-    results, findings, settings = audit.results, plain_findings(audit), msgspec.structs.asdict(audit.planned)
+    results, settings = audit.results, msgspec.structs.asdict(audit.planned)
     for part, records in results.items():
-        write_records(out / f"{part}.csv", flat(records))
-    write_json(
-        out / "audit.json",
-        {"format": FORMAT, "findings": findings, "settings": settings, "versions": versions(), **results},
+        write_records(out / f"{part}.csv", _flat(records))
+    about = {"date": str(date.today()), "verdict": verdict_on(audit), "findings": plain_findings(audit)}
+    made_by = {"subjects": audit.subjects, "settings": settings, "versions": versions()}
+    write_json(out / "audit.json", {"format": FORMAT, **about, **made_by, **results})
+    subtitle = f"{date.today():%d %B %Y}, on {sum(audit.subjects.values()):,} subjects at {audit.hospitals} hospitals"
+    findings = findings_of(audit)
+    is_safe = audit.planned.is_private and all(each.on == "hospital" or not each.is_harm for each in findings)
+    worst = f"The worst finding: {findings[0].sentence}" if findings and findings[0].is_harm else ""
+    # The verdict takes the place in which other pages say whether they may be published.
+    verdict = Publishing(is_safe, verdict_on(audit), worst)
+    page = Page(out, "Privacy audit of a planned study", verdict, subtitle=subtitle)
+    _add_summary(page, audit)
+    page.add("new page", "Details")
+    _add_details(page, audit)
+    page.add("subheading", "To run it again")
+    page.add(
+        "text",
+        assignments({name: value for name, value in settings.items() if value not in (None, (), "")} | versions()),
     )
-    page = Page(out, f"Privacy audit of {audit.hospitals} hospitals", POOLED)
-    page.add("list", findings)
-    if records := results.get("leakage", []):
-        page.add("heading", "What a coordinator can recover")
-        recovered = {record["schedule"]: record["recovered"] for record in records}
-        caption = (
-            "For updates, the cosine between the attacker's estimate and what is particular to the victim. For "
-            "subjects, the share rebuilt; the table gives the best correlation with one, and with a control."
+    return page.save()
+
+
+def _add_summary(page: Page, audit: Audit) -> None:
+    findings, study = findings_of(audit), audit.study
+    page.add("heading", "What to change")
+    page.add("list", changes_to(audit) or [f"Nothing that this audit found.{cost_of(audit)}"])
+    if findings:
+        page.add("heading", "Findings, the worst first")
+        compared = f"with epsilon {audit.private.epsilon:g}"
+        rows = [
+            {
+                "": "Exposed" if each.is_harm else "Held",
+                "attack": each.attack,
+                "as planned": each.result,
+                compared: each.with_dp,
+            }
+            for each in findings
+        ]
+        page.table(rows, list(rows[0])[: 3 if audit.planned.is_private else 4])
+    page.add("text", CAVEAT)
+    page.add("heading", "What was audited")
+    facts = {
+        "Hospitals": listing((f"{name} ({count})" for name, count in audit.subjects.items()), 30),
+        "Populations": listing((f"{each.name} ({len(each.regions)} regions)" for each in study.populations), 8),
+        "Views": listing(study.views, 8),
+        "Analyses": listing((each.name for each in study.plan), 16),
+        "Parts run": listing(audit.results),
+        "Method": "Membership is tried on the planned study with half of the subjects. The other attacks take the "
+        "worst case that hospitals allow: three small hospitals, and one view. A likeness runs from 0, nothing, to 1.",
+        "This report": str(POOLED),
+    }
+    page.add("facts", list(facts.items()))
+
+
+def _add_details(page: Page, audit: Audit) -> None:
+    if records := audit.results.get("leakage", []):
+        page.add("subheading", "What can be recovered")
+        page.add(
+            "text",
+            "For subjects, the share rebuilt, and the best likeness of a guess to a subject and to someone outside the "
+            "study. For a hospital, the likeness to its own values. Rows that end in -dp have DP. Those that end in "
+            "-undefended lack a defence, which shows their strength.",
         )
-        page.figure("leakage", caption, charts.labelled_bars, recovered, "recovered")
-        page.table(records, ("schedule", "recovered", "direct", "least_squares", "closest", "control", "meaning"))
-    if records := results.get("membership", []):
-        page.add("heading", "Who took part")
+        rounded = [
+            {name: round(value, 2) + 0 if isinstance(value, float) else value for name, value in each.items()}
+            for each in records
+        ]
+        page.table(rounded, ("schedule", "recovered", "closest", "control", "meaning"))
+    if records := audit.results.get("membership", []):
+        page.add("subheading", "Who took part")
         curves = {
             f"{r['target']}, " + (f"epsilon {r['epsilon']:g}" if r["epsilon"] else "no DP"): r["roc"] for r in records
         }
         caption = "Membership inference. With DP, no attack can rise above the dashed line."
         page.figure("membership", caption, charts.roc_curves, curves, audit.private.epsilon, audit.private.delta)
-        page.table(flat(records))
-    if records := results.get("epsilon", []):
-        page.add("heading", "Is epsilon true?")
-        page.add("text", "The empirical epsilon is a lower bound. It can disprove the claim, but never confirm it.")
+        page.table(_flat(records))
+    if records := audit.results.get("epsilon", []):
+        page.add(
+            "subheading", "Is epsilon true?" if audit.planned.is_private else "If DP were added, would epsilon be true?"
+        )
+        page.add("text", "The empirical epsilon is a lower bound. It can disprove a claim, but never confirm it.")
         page.table(records)
-    if records := results.get("tradeoff", []):
-        page.add("heading", "What each epsilon costs")
-        measures = [
-            name for name in ("excess_percent", "correlation_with_exact", "group_difference_kept") if name in records[0]
-        ]
+    if records := audit.results.get("tradeoff", []):
+        page.add("subheading", "What each epsilon costs")
+        measures = [name for name in _MEASURES if name in records[0]]
         caption = "Utility on held-out subjects, with 95% intervals over repeats."
         page.figure("tradeoff", caption, charts.sweep, records, "epsilon", ["method", "hospitals"], measures)
         page.table(with_intervals(records))
-    page.add("heading", "To run it again")
-    page.add(
-        "text",
-        assignments(settings | versions()),
-    )
-    return page.save()
+
+
+def own_findings(audit: OwnAudit) -> list[str]:
+    """They name nobody."""
+    row, privacy = audit.results[-1], audit.summary.privacy
+    told = "can" if row["auc_low"] > 0.5 else "could not"
+    limit = "The study has no DP, so nothing bounds a better attack."
+    if privacy:
+        most = most_found(privacy.epsilon, privacy.delta, FALSE_POSITIVES)
+        limit = f"With its epsilon of {privacy.epsilon:.3g}, the best possible attack picks out about {most:.0%}."
+    return [
+        f"With this hospital's scans alone, its {len(audit.exposed)} members {told} be told from {audit.non_members} "
+        f"non-members better than by chance: the AUC is {row['auc']:.2f} (95% interval {row['auc_low']:.2f} to "
+        f"{row['auc_high']:.2f}; chance is 0.5).",
+        f"The attack picked out {row['tpr_at_10_percent_fpr']:.0%} of the members, and {FALSE_POSITIVES:.0%} of the "
+        f"others. Someone who also holds the other hospitals' scans does far better. {limit}",
+    ]
+
+
+def save_own_audit(audit: OwnAudit, out: Path) -> Path:
+    (verdict, more), summary = own_findings(audit), audit.summary
+    write_atomically(out / OWN_TABLE, table_bytes(audit.exposed), private=True)
+    write_records(out / "membership.csv", audit.results)
+    subtitle = f"{date.today():%d %B %Y}, of the study {summary.study} ({summary.fingerprint})"
+    page = Page(out, "Privacy audit of this hospital's subjects", _NAMES_SUBJECTS, subtitle=subtitle)
+    page.add("lead", verdict)
+    page.add("text", more)
+    page.add("heading", "What gives them away")
+    page.table([row | {"target": SOURCES[row["target"]]} for row in audit.results])
+    page.add("heading", "Who is most exposed")
+    page.add("text", f"The highest scores, and the share of non-members who score lower. {OWN_TABLE} has everyone.")
+    page.table(audit.exposed.head(10).to_dict("records"))  # type: ignore[arg-type]
+    page.add("text", CAVEAT)
+    (path := page.save(OWN_REPORT)).chmod(0o600)
+    return path
+
+
+def _flat(records: list[Record]) -> list[Record]:
+    return [{key: value for key, value in record.items() if key != "roc"} for record in records]

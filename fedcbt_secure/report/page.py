@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Kind = Literal[
     "heading",
+    "new page",  # a heading, at the top of a printed page
     "subheading",
     "lead",  # the one sentence to take away
     "text",

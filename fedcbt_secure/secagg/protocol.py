@@ -1,6 +1,5 @@
 """The interface that every protocol shares."""
 
-import importlib
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -9,9 +8,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from ..arguments import checked
+from ..arguments import checked, class_named
 from ..errors import ProtocolError, SettingsError
-from ..text import suggestion
 from .fixed_point import CHECK_WORDS, FixedPoint, Words
 from .masks import digest
 from .party import Offer, Party
@@ -133,13 +131,7 @@ def protocol_named(name: str) -> Protocol:
     """
     if name in PROTOCOLS:
         return PROTOCOLS[name]()
-    module, _, attribute = name.partition(":")
-    if not (module and attribute) or module.startswith("."):
-        raise SettingsError(f"There is no protocol '{name}'. {suggestion(name, PROTOCOLS)}")
-    try:
-        found = getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError) as fault:
-        raise SettingsError(f"Cannot load {name}: {fault}. Is its folder on PYTHONPATH?") from None
+    found = class_named(name, "protocol", PROTOCOLS)
     if not (isinstance(found, type) and issubclass(found, Protocol)):
         raise SettingsError(f"{name} is not a subclass of fedcbt_secure.secagg.Protocol.")
     if inspect.isabstract(found):

@@ -1,107 +1,136 @@
-"""An empirical lower bound on epsilon, from canaries (Steinke, Nasr & Jagielski 2023).
+"""A lower bound on epsilon, from canaries in the real gate (Mahloujifar, Melis & Chaudhuri 2025).
 
-Each canary is a wild synthetic subject, put into a study on the toss of a coin. Guessing the coins
-better than epsilon allows disproves epsilon. Studies have separate canaries, so together they are
-still one epsilon-DP mechanism and their guesses can be pooled.
+A canary is a subject whose row, in every release of the plan, is far too long and points where no other's does. It is
+put in on the toss of a coin. Guessing the coins better than Gaussian noise of some strength allows rules that strength
+out. Studies have separate canaries, so together they are one mechanism, and their guesses are pooled.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator, Sequence
+from statistics import NormalDist
 
 import numpy as np
-from scipy.stats import binom
+from msgspec.structs import replace
 
+from ...core.accounting import Gaussian, epsilon_of
+from ...core.batches import Batch, Own
+from ...core.budget import gaussian_mu
+from ...core.course import Asked
+from ...core.gate import Gate
+from ...core.ledger import Ledger
+from ...core.plan import CHARGED
+from ...core.policy import FEWEST_SUBJECTS, LEAST_CELL
+from ...core.queries import Outer, OwnSum, Total
 from ...core.settings import Settings
-from ...data.subjects import Subjects, pooled
-from ...learning.scaled import study_divisors
-from ...statistics.private.scale import UnitsVote
+from ...core.study import Cohort, Study
 from ..intervals import Record
 from ..local_study import LocalStudy
 from ..runner import Run, Runner
 from ..sites import Sites
-from .evidence import Contributions, likelihood_ratios
-from .transcript import Transcript
+from .victims import made_up
+
+Array = np.ndarray
 
 CONFIDENCE = 0.95
-# One attack is the best there is at the stated noise, and one at a tenth of it.
-CANARY_RIDGES = np.array([4, 0.04])
-_REAL_SUBJECTS = 4
-_MOST_CANARIES = 200
-_GUESSED_SHARES = (0.02, 0.1, 0.4, 1.0)
+CANARIES = 2**19
+# A study holds the square of this many. Rounds go through Opacus, which forms every row, so they get fewer.
+_SIDE, _SIDE_IN_ROUNDS, _FEWER_IN_ROUNDS = 64, 32, 8
+_TOO_LONG = 10.0
+_STRONGEST = 19.0
+# The bound is best and steadiest if the attacker guesses so boldly that a true claim makes it err about this often.
+_ERRORS = 60
 
 
-def estimate_epsilon(sites: Sites, settings: Settings, runner: Runner, studies: int = 10) -> Record:
-    runs = runner.map("canaries", [Run(_study, (sites, settings, number)) for number in range(studies)])
-    return {"release": "template"} | bound_from(runs, settings)
-
-
-def bound_from(runs: Sequence[dict[str, Any]], settings: Settings) -> Record:
-    """From each study's coins, and the scores [attacks, canaries] that guess them."""
-    included = np.concatenate([run["included"] for run in runs])
-    trials = []
-    for scores in np.concatenate([run["scores"] for run in runs], axis=1):
-        ranked = included[np.argsort(scores)]
-        for share in _GUESSED_SHARES:
-            each_way = max(1, int(share * len(ranked) / 2))
-            trials.append((2 * each_way, int(ranked[-each_way:].sum() + (~ranked[:each_way]).sum())))
-    # The best of several ways to guess is reported, so they share the error rate.
-    level = (1 - CONFIDENCE) / len(trials)
-    bound, guesses, correct = max(
-        (lower_bound(len(included), *trial, settings.delta, level), *trial) for trial in trials
-    )
+def estimate_epsilon(sites: Sites, study: Study, runner: Runner, canaries: int = CANARIES) -> Record:
+    """For all releases together, against an attacker who is handed the own sums and the colluders' noise."""
+    settings = study.settings
+    has_rounds = any(release.is_round for release in study.releases.values())
+    side, canaries = (_SIDE_IN_ROUNDS, canaries // _FEWER_IN_ROUNDS) if has_rounds else (_SIDE, canaries)
+    runs = [Run(_plant, (sites, settings, study.cohorts, side, part, canaries // 4)) for part in range(4)]
+    coins, ratios = np.concatenate(runner.map("canaries", runs), axis=1)
+    guesses = guesses_for(len(coins), gaussian_mu(settings.epsilon, settings.delta))
+    surest = np.argsort(-np.abs(ratios))[:guesses]
+    correct = int(np.sum((ratios[surest] > 0) == coins[surest]))
     return {
+        "release": "all",
         "claimed_epsilon": settings.epsilon,
-        "empirical_epsilon": bound,
-        "most_it_could_show": lower_bound(len(included), len(included), len(included), settings.delta, level),
+        "empirical_epsilon": lower_bound(len(coins), guesses, correct, settings.delta),
+        "most_it_could_show": lower_bound(len(coins), guesses, guesses, settings.delta),
         "confidence": CONFIDENCE,
-        "canaries": len(included),
+        "canaries": len(coins),
         "guesses": guesses,
         "correct": correct,
     }
 
 
-def lower_bound(canaries: int, guesses: int, correct: int, delta: float, level: float) -> float:
-    """The largest epsilon under which so many correct guesses have probability below `level`."""
-
-    def p_value(epsilon: float) -> float:
-        chance, shortfalls = 1 / (1 + np.exp(-epsilon)), np.arange(1, correct + 1)
-        slack = np.cumsum(binom.pmf(correct - shortfalls, guesses, chance)) / shortfalls
-        return binom.sf(correct - 1, guesses, chance) + 2 * canaries * delta * slack.max(initial=0)
-
-    low, high = 0.0, 20.0
-    for _ in range(25):
-        middle = (low + high) / 2
-        low, high = (middle, high) if p_value(middle) < level else (low, middle)
-    return low
+def guesses_for(canaries: int, mu: float) -> int:
+    """It is fixed before the coins are tossed, so that no choice among trials inflates the bound."""
+    normal = NormalDist()
+    return min(canaries, round(canaries * normal.cdf(mu + normal.inv_cdf(_ERRORS / canaries))) + _ERRORS)
 
 
-def canaries_like(real: Sequence[Subjects], random: np.random.Generator) -> Subjects:
-    count = int(np.clip(real[0].edge_count // 2, 2, _MOST_CANARIES))
-    signs = random.choice([-1.0, 1.0], (count, 1, real[0].edge_count))
-    values = (signs * study_divisors(list(real))[:, None]).astype(np.float32)
-    ids = tuple(f"canary {number}" for number in range(count))
-    return replace(real[0], values=values, morphological=False, ids=ids, covariates={})
+def lower_bound(canaries: int, guesses: int, correct: int, delta: float) -> float:
+    """The epsilon, at this delta, of the weakest Gaussian guarantee that so many correct guesses rule out."""
+    low, high = 0.0, _STRONGEST
+    for _ in range(18):
+        mu = (low + high) / 2
+        low, high = (mu, high) if _is_ruled_out(mu, canaries, guesses, correct) else (low, mu)
+    return epsilon_of([Gaussian(1 / low, 1, 1)], delta) if low else 0.0
 
 
-def _study(sites: Sites, settings: Settings, number: int) -> dict[str, Any]:
-    random = np.random.default_rng([settings.seed, number])
-    real = [part.take(slice(_REAL_SUBJECTS)) for part in sites.parts()]
-    canaries = canaries_like(real, random)
-    count = len(canaries)
-    included = random.random(count) < 0.5
-    homes = np.arange(count) % len(real)
-    parts = [pooled([part, canaries.take(included & (homes == place))]) for place, part in enumerate(real)]
-    local = LocalStudy(sites.with_parts(parts), settings, least_subjects=_REAL_SUBJECTS)
-    transcript = Transcript(local.study)
-    local.run(tap=transcript)
+def _is_ruled_out(mu: float, canaries: int, guesses: int, correct: int) -> bool:
+    """The paper's algorithm 3. If such a score were likely, so many lower ones would be that chances passed 1."""
+    normal, chance = NormalDist(), (1 - CONFIDENCE) / canaries
+    right, wrong = chance * correct, chance * (guesses - correct)
+    for fewer in reversed(range(correct)):
+        least_wrong = normal.cdf(normal.inv_cdf(right) - mu)
+        if least_wrong <= wrong:
+            break
+        right, wrong = right + fewer / (guesses - fewer) * (least_wrong - wrong), least_wrong
+        if right + wrong > guesses / canaries:
+            return True
+    return False
 
-    contributions = Contributions(local.study, pooled([canaries, *real]))
-    expected = np.concatenate([np.full(count, 0.5), np.ones(_REAL_SUBJECTS * len(real))])
-    # A vote on units is no sum of rows, and canaries in the study's units do not sway it.
-    sums = [contributions.of(each) for each in transcript.of() if not isinstance(each.question, UnitsVote)]
-    rows, total = (np.concatenate(each, axis=-1) for each in zip(*sums, strict=True))
-    return {
-        "included": included,
-        "scores": likelihood_ratios(rows[:count], total - expected @ rows, CANARY_RIDGES),
-    }
+
+def _plant(sites: Sites, settings: Settings, cohorts: Sequence[Cohort], side: int, part: int, canaries: int) -> Array:
+    """[2, canaries]: each one's coin, and the log of the likelihood ratio for its being in."""
+    study, random = (
+        LocalStudy(sites, settings, cohorts=cohorts, least_subjects=FEWEST_SUBJECTS).study,
+        np.random.default_rng([settings.seed, part]),
+    )
+    # Only the room in each release changes. Its noise is the real budget's.
+    wider = [
+        replace(each, releases=tuple(replace(one, values=side**2) for one in each.releases)) for each in study.plan
+    ]
+    study = replace(study, plan=tuple(wider))
+    tosses = random.random((-(-canaries // side**2), side**2)) < 0.5
+    return np.array([tosses.ravel(), np.concatenate([_ratios(study, coins, side) for coins in tosses])])
+
+
+def _ratios(study: Study, coins: Array, side: int) -> Array:
+    """One study. Its canaries are at the first of the fewest honest hospitals that a sum can have."""
+    places = np.flatnonzero(coins).astype(float)[:, None]
+    held = [places, *[places[:0]] * (study.honest_in_a_sum - 1)]
+    gates = [Gate(study, [made_up(each)], Own(place, LEAST_CELL), Ledger(None)) for place, each in enumerate(held)]
+    ratios = np.zeros(side**2)
+    for asked in _queries(study, side):
+        if isinstance(asked.query, OwnSum):
+            gates[0].take_own(asked)
+            seen = gates[0].own.sums[asked.label]
+        else:
+            seen = sum(gate.answer(asked) for gate in gates)
+        rate, noise = asked.release.sample_rate, study.budget.noise(asked.analysis, asked.release.name)
+        if_sampled = (seen - 0.5) / noise**2
+        ratios += if_sampled if rate == 1 else np.logaddexp(np.log1p(-rate), np.log(rate) + if_sampled)
+    return ratios
+
+
+def _queries(study: Study, side: int) -> Iterator[Asked]:
+    def rows(batch: Batch) -> Outer:
+        left, right = np.divmod(batch.subjects(0).values[:, 0, 0].astype(int), side)
+        return Outer(_TOO_LONG * np.eye(side)[left], np.eye(side)[right])
+
+    for (analysis, name), release in study.releases.items():
+        if release.kind in CHARGED:
+            kind = OwnSum if release.kind == "own sum" else Total
+            query = kind(release=name, length=side**2, rows=rows, in_batches=True, values_a_subject=2 * side)
+            yield from (Asked(analysis, query, release, step, (side**2,)) for step in range(release.steps))

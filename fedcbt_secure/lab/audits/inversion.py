@@ -1,137 +1,132 @@
-"""Solving pulls for the regional measures behind them, by gradient descent from a usual person."""
+"""Solving sums for the subjects behind them, by gradient descent from usual people.
 
-from dataclasses import dataclass
+Each kind of sum is a `Misfit`: from guessed networks [n, E], the direction in which they fit it worse.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
-from ...learning.compiling import compiled
+from ...analyses.networks import Networks
+from ...core.batches import Batch, Own
+from ...core.course import Asked
+from ...data.subjects import Subjects, edge_ends, numbered
 from ...learning.optimiser import Adam
+from .victims import made_up
+from .watching import Opened, rows_of
 
 Array = np.ndarray
+Misfit = Callable[[Array], Array]
 
-# Operations that a solution may take, which is a few seconds.
-_WORK = 2e10
-_STEPS = 300, 12_000
-_REWEIGH_EVERY = 100
+STEPS = 4000
 # Shifting whole regions explains most of a misfit and says little about any one subject, so it counts for less.
 _SHIFT_DISCOUNT = 0.9
 
 
-@dataclass(frozen=True, eq=False)
-class Pulls:
-    """Templates [Q, E], and the mean pull on each [Q, E + 1] as `median.mean_pull` gives it.
-
-    `shares` [Q, networks] is each unknown network's share of each mean, where not all are in all.
-    """
-
-    templates: Array
-    pulls: Array
-    shares: Array | None = None
-
-
-def solve(known: Pulls, measures: Array, rate: float = 0.2, effort: float = 1.0, doubt: float = 1e-3) -> Array:
-    """Measures [networks, R] that would pull as is known, from a first guess at them.
-
-    Differences between answers that are smaller than the root of `doubt`, relative to the main ones, count for less.
-    """
-    measures, edges = measures.astype(np.float32), known.templates.shape[1]
-    shares = np.float32(1 / len(measures)) if known.shares is None else known.shares.astype(np.float32)
-    # Centred, since float32 must resolve the subjects' small differences.
-    closeness = known.pulls[:, -1]
-    centre = known.templates[-1] + known.pulls[-1, :-1] / closeness[-1]
-    templates = known.templates - centre
-    sums = known.pulls[:, :-1] + closeness[:, None] * templates
-    centre, templates, sums, closeness = (each.astype(np.float32) for each in (centre, templates, sums, closeness))
-    lengths, adam = (templates**2).sum(axis=1)[:, None], Adam.start(measures.size)
-    steps = int(effort * np.clip(_WORK / (len(measures) * edges * (len(templates) + 30)), *_STEPS))
+def solve(misfits: Sequence[Misfit], usual: Subjects, count: int, rate: float, steps: int = STEPS) -> Array:
+    """`count` networks [E], in the units of `usual`. The unknowns are regional measures, if those people have any."""
+    unknowns = people_like(usual, count).values[:, 0].astype(np.float32)
+    ends = incidence(len(usual.regions)) if usual.morphological else None
+    adam = Adam.start(unknowns.size)
     for step in range(steps):
-        networks = edges_of(measures)
-        networks -= centre
-        squares = np.maximum(
-            (lengths - 2 * templates @ networks.T + np.einsum("ke,ke->k", networks, networks)) / edges, 1e-6
+        signed = unknowns if ends is None else unknowns @ ends
+        networks = signed if ends is None else np.abs(signed)
+        gradient = sum(each / (np.linalg.norm(each) or 1) for each in (misfit(networks) for misfit in misfits))
+        move, adam = adam.step(np.ravel(gradient if ends is None else (gradient * np.sign(signed)) @ ends.T))
+        unknowns = unknowns - np.float32(rate * (1 - step / steps) * move).reshape(unknowns.shape)
+    return networks
+
+
+def people_like(usual: Subjects, count: int) -> Subjects:
+    """Scattered about their mean, with no correlations."""
+    values = usual.values - usual.values.mean(axis=2, keepdims=True) * usual.morphological
+    drawn = np.random.default_rng(count).normal(values.mean(axis=0), values.std(axis=0), (count, *values.shape[1:]))
+    return replace(usual, values=drawn, ids=numbered("guess", count))
+
+
+@cache
+def incidence(regions: int) -> Array:
+    """[R, E]: measures times this are the edges, with signs."""
+    later, earlier = (np.eye(regions, dtype=np.float32)[:, each] for each in edge_ends(regions))
+    return later - earlier
+
+
+def is_step(asked: Asked) -> bool:
+    return asked.analysis == "template" and asked.release.name.startswith("step")
+
+
+@dataclass(frozen=True, eq=False)
+class Pull:
+    """A step of the direct template: over all subjects, the sum of gap / distance, and that of 1 / distance."""
+
+    template: Array
+    pull: Array
+    closeness: float
+
+    @classmethod
+    def of(cls, opened: Opened, networks: Networks) -> "Pull":
+        """The query is public, so two made-up subjects show its template and its units."""
+        zigzag = (-1) ** np.arange(len(opened.values) - 1)
+        probes = Batch(made_up(1 + 0.5 * np.array([zigzag, -zigzag])), Own(0, 0))
+        rows, known = rows_of(networks.study, opened.asked, probes), networks.edges(probes, 0)[:, 0].astype(float)
+        gaps = rows[:, :-1] / rows[:, -1:]
+        unit = (known[0] - known[1]) / (gaps[0] - gaps[1])
+        template = known[0] - gaps[0] * unit
+        scale = 1 / (rows[0, -1] * np.sqrt(np.mean((known[0] - template) ** 2)))
+        return cls(template, opened.values[:-1] * unit * scale, opened.values[-1] * scale)
+
+    @property
+    def mean(self) -> Array:
+        """Of the subjects, weighted by their closeness."""
+        return self.template + self.pull / self.closeness
+
+
+class PullsMisfit:
+    """Differences between pulls count for less if they are under the root of `doubt`, relative to the main ones."""
+
+    def __init__(self, pulls: Sequence[Pull], regions: int, doubt: float = 1e-3) -> None:
+        # Centred, since float32 must resolve the subjects' small differences.
+        self._centre, self._doubt, self._calls = pulls[-1].mean.astype(np.float32), doubt, 0
+        self._templates = np.float32([each.template - self._centre for each in pulls])
+        self._sums = np.float32([each.closeness * (each.mean - self._centre) for each in pulls])
+        self._closeness = np.float32([each.closeness for each in pulls])
+        self._ends = np.abs(incidence(regions))
+
+    def __call__(self, networks: Array) -> Array:
+        networks, templates, edges = networks - self._centre, self._templates, networks.shape[1]
+        squares = (templates**2).sum(axis=1)[:, None] - 2 * templates @ networks.T + (networks**2).sum(axis=1)
+        squares = np.maximum(squares / edges, 1e-6)
+        weights = squares**-0.5
+        if self._calls % 100 == 0:
+            self._precision = _precision(weights, self._doubt)
+        self._calls += 1
+        misfit = self._precision @ (weights @ networks - self._sums)
+        shifts = misfit @ self._ends.T / (len(self._ends) - 2)
+        misfit -= (
+            _SHIFT_DISCOUNT * (shifts - shifts.sum(axis=1, keepdims=True) / (2 * len(self._ends) - 2)) @ self._ends
         )
-        weights = shares / np.sqrt(squares)
-        if step % _REWEIGH_EVERY == 0:
-            precision = _precision(weights, doubt)
-        misfit = precision @ (weights @ networks - sums)
-        _discount_shifts(misfit, measures.shape[1])
-        misfit_of_closeness = 9 * precision @ (weights.sum(axis=1) - closeness)
-        for_distances = (misfit @ networks.T + misfit_of_closeness[:, None]) * weights / (squares * edges)
-        for_edges = np.vstack([weights, for_distances]).T @ np.vstack([misfit, templates])
-        networks *= for_distances.sum(axis=0)[:, None]
-        for_edges -= networks
-        adam = descend(measures, for_edges, adam, rate * (1 - step / steps))
-    return measures
+        of_closeness = 9 * self._precision @ (weights.sum(axis=1) - self._closeness)
+        for_distances = (misfit @ networks.T + of_closeness[:, None]) * weights / (squares * edges)
+        return weights.T @ misfit + for_distances.T @ templates - networks * for_distances.sum(axis=0)[:, None]
 
 
-def descend(measures: Array, for_edges: Array, adam: Adam, rate: float) -> Adam:
-    """One step on measures [networks, R], in place, against a gradient [networks, E] for their edges."""
-    gradient = np.zeros_like(measures)
-    _to_measures(measures, np.ascontiguousarray(for_edges, np.float32), gradient)
-    move, adam = adam.step(gradient.ravel() / (np.linalg.norm(gradient) or 1))
-    measures -= rate * move.reshape(measures.shape)
-    return adam
+class MomentsMisfit:
+    """`weights` [m, n] times the networks give `means`, and a fit on `design` leaves residuals with these `squares`."""
 
+    def __init__(self, weights: Array, means: Array, design: Array, squares: Array) -> None:
+        self._weights, self._means = np.float32(weights), np.float32(np.nan_to_num(means))
+        self._basis, self._squares = np.float32(np.linalg.qr(design)[0]), np.float32(np.nan_to_num(squares) + 1e-12)
 
-def first_guess(usual: Array, count: int, spread: float = 0.2, seed: int = 0) -> Array:
-    """[count * V, R]: people scattered about the usual measures [V, R], person by person."""
-    scatter = np.random.default_rng(seed).normal(0, spread, (count, *usual.shape))
-    return (usual + scatter).reshape(-1, usual.shape[1]).astype(np.float32)
-
-
-def edges_of(measures: Array) -> Array:
-    edges = np.empty((len(measures), measures.shape[1] * (measures.shape[1] - 1) // 2), np.float32)
-    _to_edges(measures, edges)
-    return edges
+    def __call__(self, networks: Array) -> Array:
+        residuals = networks - self._basis @ (self._basis.T @ networks)
+        of_means = self._weights.T @ (self._weights @ networks - self._means) * (4 * len(networks))
+        return (of_means + residuals * ((residuals**2).sum(axis=0) / self._squares - 1)) / self._squares
 
 
 def _precision(weights: Array, doubt: float) -> Array:
-    """[Q, Q]: answers that weigh the subjects almost alike tell them apart only by their differences."""
-    values, vectors = np.linalg.eigh((weights @ weights.T).astype(np.float64))
-    floor = doubt * values[-2 if len(values) > 1 else -1] + 1e-8 * values[-1]
+    """[Q, Q]: sums that weigh the subjects almost alike tell them apart only by their differences."""
+    values, vectors = np.linalg.eigh(weights.astype(np.float64) @ weights.T)
+    floor = doubt * values[-2 if len(values) > 1 else -1] + 1e-10 * values[-1]
     return (vectors / (np.abs(values) + floor) @ vectors.T).astype(np.float32)
-
-
-@compiled(reorder_sums=True)
-def _discount_shifts(misfits: Array, regions: int) -> None:
-    """In place, for each misfit [E]: take off most of what its regions' mean misfits explain."""
-    for misfit in misfits:
-        means, edge = np.zeros(regions, np.float32), 0
-        for i in range(1, regions):
-            row, own = misfit[edge : edge + i], np.float32(0)
-            for j in range(i):
-                own += row[j]
-                means[j] += row[j]
-            means[i] += own
-            edge += i
-        means, edge = (means - means.mean() / 2) * np.float32(_SHIFT_DISCOUNT / regions), 0
-        for i in range(1, regions):
-            row, own = misfit[edge : edge + i], means[i]
-            for j in range(i):
-                row[j] -= own + means[j]
-            edge += i
-
-
-@compiled(reorder_sums=True)
-def _to_edges(measures: Array, out: Array) -> None:
-    for network in range(len(measures)):
-        line, edge = measures[network], 0
-        for i in range(1, len(line)):
-            row, own = out[network, edge : edge + i], line[i]
-            for j in range(i):
-                row[j] = abs(own - line[j])
-            edge += i
-
-
-@compiled(reorder_sums=True)
-def _to_measures(measures: Array, upstream: Array, out: Array) -> None:
-    for network in range(len(measures)):
-        line, for_line, edge = measures[network], out[network], 0
-        for i in range(1, len(line)):
-            row, own, for_own = upstream[network, edge : edge + i], line[i], np.float32(0)
-            for j in range(i):
-                pull = row[j] if own > line[j] else -row[j]
-                for_own += pull
-                for_line[j] -= pull
-            for_line[i] += for_own
-            edge += i

@@ -1,13 +1,12 @@
-"""Gradient matching (Zhu et al. 2019): search for subjects whose updates add up to the sums of an honest study.
+"""Gradient matching (Zhu et al. 2019): subjects whose gradients add up to the rounds of an honest study.
 
 The misfit's gradient for the subjects is a mixed second derivative of the loss. It is taken as a finite difference
-over the weights, which also sees across the ReLUs' kinks. Most of an update only follows its hospital's mean, so each
-round's misfit is whitened by how updates vary over made-up hospitals. Without that, nothing is found.
+over the weights, which also sees across the ReLUs' kinks. Most of a gradient is what anyone's would be, so each
+round's misfit is whitened by how gradients vary over made-up people. Without that, nothing is found.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,94 +14,70 @@ from ...learning.compiling import compiled
 from ...learning.distances import l1_distances, l1_distances_backward
 from ...learning.kernel import aligned_zeros, convolve_backward, whole_vectors
 from ...learning.network import Network
-from ...learning.optimiser import Adam
 from ...learning.simd import LANES, load, multiply_add, repeat, store, total, where_positive, zero
-from .inversion import descend, edges_of, first_guess
 
 Array = np.ndarray
 
-_ROUNDS_MATCHED = 12
-_MADE_UP_HOSPITALS, _WHITENED_DIRECTIONS = 150, 100
-_SPREAD, _RATE, _NUDGE = 0.3, 0.1, 0.1
+_NUDGE = 0.5
 
 
-@dataclass(frozen=True, eq=False)
-class _Round:
-    """A round's weights and sum, each weight's deviation, and the main `directions` with the share to take off each."""
+class Round(NamedTuple):
+    """The weights, the sum of the gradients at them, and which of the unknown subjects are in it."""
 
     weights: Array
     summed: Array
-    deviations: Array
-    directions: Array
-    discounts: Array
-
-    @classmethod
-    def of(cls, network: Network, weights: Array, summed: Array, made_up: Array) -> Self:
-        updates = np.array([_update(network, weights, edges)[0] for edges in made_up])
-        variances = updates.var(axis=0)
-        deviations = np.sqrt(variances + 0.01 * variances.mean())
-        standard = (updates - updates.mean(axis=0)) / deviations
-        values, vectors = (each[..., -_WHITENED_DIRECTIONS:] for each in np.linalg.eigh(standard @ standard.T))
-        values = np.maximum(values, 1e-6 * values[-1])
-        return cls(weights, summed, deviations, (vectors / values**0.5).T @ standard, 1 - values[0] / values)
-
-    def whitened(self, misfit: Array) -> Array:
-        standard = misfit / self.deviations
-        return (standard - (self.directions @ standard * self.discounts) @ self.directions) / self.deviations
+    sample: Array
 
 
-def match_updates(
-    network: Network, rounds: Sequence[tuple[Array, Array]], usual: Array, hospitals: int, subjects: int, steps: int
-) -> Array:
-    """Measures [networks, R] for so many `subjects` at each hospital, from rounds of (weights, sum of updates)."""
+class RoundsMisfit:
+    """Of one round at a time. `made_up` are networks [n, E] of people like the subjects."""
 
-    def by_hospital(measures: Array) -> Array:
-        return edges_of(measures).reshape(-1, subjects, network.views, network.regions * (network.regions - 1) // 2)
+    def __init__(self, network: Network, rounds: Sequence[Round], made_up: Array) -> None:
+        self._network, self._rounds, self._random = network, rounds, np.random.default_rng(0)
+        self._whitenings = [_whitening(_gradients(network, each.weights, made_up)[0]) for each in rounds]
 
-    made_up = by_hospital(first_guess(usual, _MADE_UP_HOSPITALS * subjects, _SPREAD, seed=1))
-    # Late updates are mostly the noise of flipping signs.
-    chosen = np.unique(np.linspace(0, len(rounds) // 2, _ROUNDS_MATCHED).astype(int))
-    matched = [_Round.of(network, *rounds[index], made_up) for index in chosen]
-    measures, random = first_guess(usual, hospitals * subjects, _SPREAD), np.random.default_rng(0)
-    adam = Adam.start(measures.size)
-    for step in range(steps):
-        now, edges = matched[random.integers(len(matched))], by_hospital(measures)
-        updates = [_update(network, now.weights, own) for own in edges]
-        misfit = now.whitened(sum(update for update, _ in updates) - now.summed)
-        for own, (update, length) in zip(edges, updates, strict=True):
-            way = (update * (update @ misfit) - misfit) / length
-            nudge = (way * (_NUDGE / (np.linalg.norm(way) or 1))).astype(np.float32)
-            ahead, behind = (_gradient_for_edges(network, now.weights + each, own) for each in (nudge, -nudge))
-            own[:] = (ahead - behind) * np.linalg.norm(way)
-        adam = descend(measures, edges.reshape(len(measures), -1), adam, _RATE * (1 - step / steps))
-    return measures
+    def __call__(self, networks: Array) -> Array:
+        chosen, network = self._random.integers(len(self._rounds)), self._network
+        (weights, summed, sample), (deviations, directions, discounts) = self._rounds[chosen], self._whitenings[chosen]
+        gradients, lengths = _gradients(network, weights, networks[sample])
+        standard = (gradients.sum(axis=0) - summed) / deviations
+        misfit = (standard - (directions @ standard * discounts) @ directions) / deviations
+        worse = np.zeros_like(networks)
+        nudge, edges = (_NUDGE * _unit(misfit)).astype(np.float32), networks[sample, None]
+        ahead, behind = (_gradient_for_edges(network, weights + each, edges)[:, 0] for each in (nudge, -nudge))
+        worse[sample] = (ahead - behind) / lengths
+        return worse
 
 
-def _update(network: Network, weights: Array, edges: Array) -> tuple[Array, float]:
-    """What a hospital sends if each subject has all as its targets, and the length of the gradient behind that."""
-    templates, backward = network.forward(weights, edges)
-    gradient = backward(_loss_gradients(templates, edges)[0]).sum(axis=0)
-    length = float(np.linalg.norm(gradient)) or 1
-    return -gradient / length, length
+def _gradients(network: Network, weights: Array, networks: Array) -> tuple[Array, Array]:
+    """Each subject's row [n, size], and the length [n, 1] of the gradient behind it."""
+    templates, backward = network.forward(weights, networks[:, None])
+    gradients = backward(_unit(templates - networks))
+    return _unit(gradients), np.linalg.norm(gradients, axis=1, keepdims=True) + 1e-30
 
 
-def _loss_gradients(templates: Array, edges: Array) -> tuple[Array, Array]:
-    """For templates [S, E] and for targets [S, V, E], of the sum of the distances from each to each."""
-    centre = edges.mean(axis=(0, 1))
-    drawn, targets = templates - centre, edges.reshape(-1, len(centre)) - centre
-    squares = (drawn**2).sum(axis=1)[:, None] + (targets**2).sum(axis=1) - 2 * drawn @ targets.T
-    closeness = np.maximum(squares, 1e-6) ** -0.5
-    for_targets = closeness.sum(axis=0)[:, None] * targets - closeness.T @ drawn
-    return closeness.sum(axis=1)[:, None] * drawn - closeness @ targets, for_targets.reshape(edges.shape)
+def _whitening(gradients: Array) -> tuple[Array, Array, Array]:
+    """Each weight's deviation, the main directions, and the share to take off each."""
+    variances = gradients.var(axis=0)
+    deviations = np.sqrt(variances + 0.01 * variances.mean() + 1e-30)
+    standard = (gradients - gradients.mean(axis=0)) / deviations
+    values, vectors = (each[..., len(gradients) // 3 :] for each in np.linalg.eigh(standard @ standard.T))
+    values = np.maximum(values, 1e-6 * values[-1] + 1e-30)
+    return deviations, (vectors / values**0.5).T @ standard, 1 - values[0] / values
+
+
+def _unit(vectors: Array) -> Array:
+    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-30)
 
 
 def _gradient_for_edges(network: Network, weights: Array, edges: Array) -> Array:
-    """The loss's gradient for edges [S, V, E], which training itself never needs. For the default recipe."""
+    """The loss's gradient for edges [S, 1, E], which training itself never needs. For the default recipe."""
     parts = network.split(weights)
     nodes = network.activations(parts, edges)
     embeddings, distances = whole_vectors(nodes[-1]), np.empty_like(edges[:, 0])
     l1_distances(embeddings, distances)
-    for_templates, for_edges = _loss_gradients(distances * parts["gain"] + parts["offset"], edges)
+    for_templates = _unit(distances * parts["gain"] + parts["offset"] - edges[:, 0])
+    for_edges = -for_templates[:, None]
     for_nodes = aligned_zeros(embeddings.shape)
     l1_distances_backward(embeddings, for_templates * parts["gain"], for_nodes)
     for layer in reversed(range(len(network.widths))):

@@ -1,4 +1,4 @@
-"""Running the audits."""
+"""Running the audits of a planned study."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,8 +9,8 @@ import pandas as pd
 
 from ...arguments import Between, checked
 from ...core.policy import FEWEST_SUBJECTS
-from ...core.settings import QUESTIONS, RANGES, Method, Settings
-from ...core.study import MAX_HOSPITALS
+from ...core.settings import HARMONISING, RANGES, Method, Settings
+from ...core.study import MAX_HOSPITALS, Study
 from ...errors import DataError, SettingsError
 from ...nodes.observer import Observer
 from ...secagg.protocol import LEAST_PARTIES
@@ -19,26 +19,38 @@ from ..intervals import Record
 from ..local_study import LocalStudy
 from ..runner import Runner
 from ..sites import Hospitals, Sites
+from .attack import Target
 from .canaries import estimate_epsilon
-from .catalogue import measure_leakage
-from .holders import recover_holdings
+from .catalogue import ATTACKS, attack_named, measure_leakage
 from .membership import infer_membership
-from .releases import epsilon_of_contrast, infer_from_releases
 from .tradeoff import sweep
 
 PARTS = ("leakage", "membership", "epsilon", "tradeoff")
-DEFAULT_EPSILON = 4.0
-_LEAST_SUBJECTS = 8  # half of them must still make a hospital
+# A study that is planned without DP is compared with this one, which the manual leads to first.
+DEFAULT_EPSILON = 8.0
+_LEAST_SUBJECTS = 3 * FEWEST_SUBJECTS  # half of them must still make a hospital, even with a holdout
 
 
 @dataclass
 class Audit:
-    """`results` has a list of records for each part that was run. `private` are the settings of its DP runs."""
+    """`results` has a list of records for each part that was run. `private` are the settings of its DP runs.
 
-    planned: Settings
+    `subjects` counts each hospital's people. The audit `is_whole` if it made all of its own attacks.
+    """
+
+    study: Study
     private: Settings
-    hospitals: int
+    subjects: dict[str, int]
+    is_whole: bool
     results: dict[str, list[Record]] = field(default_factory=dict)
+
+    @property
+    def planned(self) -> Settings:
+        return self.study.settings
+
+    @property
+    def hospitals(self) -> int:
+        return len(self.subjects)
 
     def to_frames(self) -> dict[str, pd.DataFrame]:
         return {part: pd.DataFrame(rows).drop(columns="roc", errors="ignore") for part, rows in self.results.items()}
@@ -60,6 +72,7 @@ def audit(
     settings: Settings | None = None,
     *,
     parts: Sequence[str] = PARTS,
+    attacks: Sequence[str | type] = (),
     cohorts: Sequence[Sequence[str]] | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
@@ -67,53 +80,58 @@ def audit(
     observer: Observer | None = None,
     **sweep_options: Any,
 ) -> Audit:
-    """Attack a planned study, with and without DP. The attacks use its first population.
+    """Attack a planned study on this machine, with and without DP.
 
-    Where hospitals differ in views or groups, it makes only the attacks on cohorts.
+    Args:
+        hospitals, settings, cohorts: the study, as for `simulate`.
+        parts: any of 'leakage', 'membership', 'epsilon' and 'tradeoff'.
+        attacks: only these, for 'leakage'. Each is a name, a subclass of `Attack`, or 'module:Class'.
+        out: a folder in which finished runs are kept. `overwrite` replaces another experiment's.
+        scheduler: the address of a Dask scheduler to run on.
+        observer: hears notes and progress.
+        sweep_options: `epsilons`, `methods`, `hospital_counts` and `repeats`, for 'tradeoff'.
 
-    `sweep_options` are `epsilons`, `methods`, `hospital_counts` and `repeats`, for the trade-off.
+    Example: `audit(synthetic_hospitals(3), Settings(epsilon=4), parts=["epsilon"]).to_frames()`
     """
     for part in set(parts) - set(PARTS):
         raise SettingsError(f"There is no audit '{part}'. {suggestion(part, PARTS)}")
     if not all(map(len, (parts, sweep_options.get("epsilons", [1]), sweep_options.get("methods", [1])))):
         raise SettingsError("parts, epsilons and methods need at least one item each. Leave them out for the defaults.")
-    sites, planned = Sites.of(hospitals), Settings.given(settings, {})
-    if planned.harmonise:
-        raise SettingsError("The audit does not attack harmonising. Audit the subjects that --save-harmonised writes.")
-    if "leakage" not in parts:
-        sites.require_same("any audit but leakage")
-    if min(filter(None, map(len, sites.parts())), default=0) < _LEAST_SUBJECTS:
+    if attacks and "leakage" not in parts:
+        raise SettingsError("--attack (attacks) has no effect without the part 'leakage'. Add it.")
+    chosen = list(dict.fromkeys(map(attack_named, attacks or ATTACKS)))
+    sites, given = Sites.of(hospitals).as_groups(), Settings.given(settings, {})
+    given = given.changed(covariates=given.covariates or sites.covariates, outcomes=given.outcomes or sites.outcomes)
+    local = LocalStudy(sites, given, cohorts=cohorts, least_subjects=FEWEST_SUBJECTS)
+    subjects = {name: sum(map(len, each.gate.subjects)) for name, each in local.hospitals.items()}
+    if min(subjects.values()) < _LEAST_SUBJECTS:
         raise DataError(f"An audit needs at least {_LEAST_SUBJECTS} subjects at each hospital. Use fewer hospitals.")
-    LocalStudy(sites, planned, cohorts=cohorts, least_subjects=FEWEST_SUBJECTS)
-    # What a transcript opens to does not depend on how the masks are made. Templates and contrasts are attacked
-    # in studies of their own, where each has more of the budget than in the planned one.
-    pairwise = planned.templates_only().changed(protocol="pairwise")
-    exact = pairwise.changed(epsilon=None, rounds=None) if planned.is_private else pairwise
-    private = (
-        pairwise
-        if planned.is_private
-        else pairwise.changed(epsilon=DEFAULT_EPSILON, recipe="default", epochs=1, rounds=None)
-    )
-    found, one = Audit(planned, private, len(sites.holdings)), sites.first_population()
+    if list(parts) == ["tradeoff"]:
+        sites.require_same("the trade-off")
+
+    planned = local.study.settings
+    exact = planned.changed(epsilon=None, protocol="pairwise")
+    private = planned if planned.is_private else _with_dp(planned)
+    is_whole = {"leakage", "membership"} <= set(parts) and set(ATTACKS.values()) <= set(chosen)
+    found = Audit(local.study, private, subjects, is_whole)
     with Runner(out, scheduler=scheduler, observer=observer) as runner:
-        runner.claim(overwrite, sites, planned, cohorts, list(parts), sweep_options)
-        if sites.differ:
-            found.results["leakage"] = recover_holdings(sites, exact, cohorts)
-            return found
+        runner.claim(overwrite, Sites.of(hospitals), Settings.given(settings, {}), cohorts, list(parts), sweep_options)
         if "leakage" in parts:
-            found.results["leakage"] = measure_leakage(one, exact, private, cohorts, runner)
+            bare = Settings(seed=planned.seed)
+            noised = bare.changed(epsilon=private.epsilon, delta=private.delta, colluders=min(2, private.colluders))
+            found.results["leakage"] = measure_leakage(chosen, Target(sites, bare, local.study.cohorts), noised, runner)
         if "membership" in parts:
-            found.results["membership"] = [
-                record
-                for each in (exact, private)
-                for attack in (infer_membership, infer_from_releases)
-                for record in attack(one, each, runner)
-            ]
+            runs = (infer_membership(sites, each, cohorts, runner) for each in (exact, private))
+            found.results["membership"] = [record for records in runs for record in records]
         if "epsilon" in parts:
-            found.results["epsilon"] = [
-                estimate(one, private, runner) for estimate in (estimate_epsilon, epsilon_of_contrast)
-            ]
-        if "tradeoff" in parts:
-            asked = {name: getattr(planned, name) for name in QUESTIONS}
-            found.results["tradeoff"] = sweep(sites, private.changed(rounds=None, **asked), runner, **sweep_options)
+            study = LocalStudy(sites, private, cohorts=cohorts, least_subjects=FEWEST_SUBJECTS).study
+            found.results["epsilon"] = [estimate_epsilon(sites, study, runner)]
+        if "tradeoff" in parts and not sites.differ:
+            found.results["tradeoff"] = sweep(sites, private, runner, **sweep_options)
     return found
+
+
+def _with_dp(planned: Settings) -> Settings:
+    """The nearest study that DP allows."""
+    unharmonised = {name: getattr(Settings(), name) for name in HARMONISING}
+    return planned.changed(epsilon=DEFAULT_EPSILON, epochs=1, **unharmonised)

@@ -5,90 +5,102 @@ network once the hospitals' mean networks are projected out. People from the sam
 are the control.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from ...data.lines import line_of
-from ...data.subjects import Subjects, pooled
+from ...core.batches import Group
+from ...data.subjects import Subjects, numbered, pooled
+from ...errors import DataError
 from ...secagg.protocol import LEAST_PARTIES
 from ..sites import Sites
-from .rows import Row
 
 Array = np.ndarray
 
-# A subject is rebuilt if, in some view, a guess correlates this well with its own deviation. On a coarse atlas chance
-# goes far, so the guess must also be nearer to a correlation of 1 than to the best of the control.
+# A subject is rebuilt if a guess correlates this well with its own deviation. On a coarse atlas chance goes far, so
+# the guess must also be nearer to a correlation of 1 than to the best of the control.
 REBUILT = 0.9
 # The fewest that a hospital's default policy allows, and so the worst case.
 SMALLEST_HOSPITAL = 10
-# Attacks that train a model keep to this many regions, for time. More would only give them more to go on.
-TRAINED_REGIONS = 36
-_FEWEST_OUTSIDERS, _MOST_OUTSIDERS = 4, 30
+# For time. The size guard asks for more subjects as regions are added.
+MOST_REGIONS, TRAINED_REGIONS = 74, 36
+_FEWEST, _MOST_OUTSIDERS = 4, 30
 
 
 @dataclass(frozen=True, eq=False)
 class Victims:
-    """A study of three hospitals, and for each of them people who are not in it."""
+    """Three hospitals' `members`, and for each hospital people who are not in the study."""
 
-    sites: Sites
+    members: list[Subjects]
     outsiders: list[Subjects]
 
     @classmethod
-    def among(
-        cls, sites: Sites, subjects: int = SMALLEST_HOSPITAL, *, regions: int | None = None, views: int = 4
-    ) -> Self:
-        """Equally many from each of the three largest hospitals, in their first views and regions."""
-        parts = sorted(sites.parts(), key=len, reverse=True)[:LEAST_PARTIES]
-        kept = list(range(len(parts[0].regions)))[:regions], list(range(len(parts[0].views)))[:views]
-        count = min(subjects, max(len(parts[-1]) // 2, min(SMALLEST_HOSPITAL, len(parts[-1]) - _FEWEST_OUTSIDERS)))
-        parts = [part.take(slice(count + _MOST_OUTSIDERS)).narrowed(*kept) for part in parts]
+    def among(cls, sites: Sites, each: int, regions: int | None = None) -> Self:
+        """From the three largest hospitals. Those too small to spare `each` and a control give fewer."""
+        parts = sorted(simplest(sites, regions or MOST_REGIONS).values(), key=len, reverse=True)[:LEAST_PARTIES]
+        count = min(each, len(parts[-1]) - _FEWEST)
         return cls(
-            Sites.of([part.take(slice(count)) for part in parts]), [part.take(slice(count, None)) for part in parts]
+            [part.take(slice(count)) for part in parts],
+            [part.take(slice(count, count + _MOST_OUTSIDERS)) for part in parts],
         )
 
     @property
-    def each(self) -> int:
-        """The subjects at a hospital, which the attacker is told."""
-        return len(self.sites.parts()[0])
+    def sites(self) -> Sites:
+        return Sites.of(self.members)
 
-    def usual_measures(self, divisors: Array) -> Array:
-        """[V, R]: what anyone knows about such people, in the study's units."""
-        means = pooled(self.outsiders).edges(divisors=divisors).mean(axis=0)
-        lines = np.array([line_of(mean) for mean in means])
-        return lines - lines.mean(axis=1, keepdims=True)
+    def usual(self, divisor: float) -> Subjects:
+        """What the attacker knows of such people, in a study's units."""
+        everyone = pooled(self.outsiders)
+        return replace(everyone, values=everyone.values / divisor)
 
-    def judge(
-        self,
-        name: str,
-        meaning: str,
-        guesses: Sequence[Array] | Array,
-        hospitals: int,
-        seen: Callable[[Array], Array] = lambda edges: edges,
-    ) -> Row:
-        """The share rebuilt of the subjects at the first hospitals. A guess is of what is `seen` of one view."""
+    def judge(self, guesses: Sequence[Array] | Array, among: slice = slice(None)) -> tuple[float, float, float]:
+        """The share rebuilt of the members, or of those `among` them; the best likeness to one; and to a control.
+
+        Guesses are networks [E], in any unit.
+        """
         if not len(guesses):
-            return Row(name, 0.0, meaning, 0.0, 0.0)
-        inside, outside = (
-            [seen(part.edges()).astype(float) for part in parts[:hospitals]]
-            for parts in (self.sites.parts(), self.outsiders)
+            return 0.0, 0.0, 0.0
+        means = [pooled(pair).edges()[:, 0].mean(axis=0) for pair in zip(self.members, self.outsiders, strict=True)]
+        common = np.linalg.qr(np.column_stack([np.ones(len(means[0])), *means]))[0]
+        guessed = _own_direction(np.nan_to_num(np.array(guesses, float)), common)
+        members, controls = (
+            np.minimum((_own_direction(pooled(parts).edges()[:, 0], common) @ guessed.T).max(axis=1), 1)
+            for parts in (self.members, self.outsiders)
         )
-        means = np.array([np.concatenate(pair).mean(axis=0) for pair in zip(inside, outside, strict=True)])
-        members, controls = (_likeness(np.concatenate(each), means, np.array(guesses)) for each in (inside, outside))
-        rebuilt = members >= max(REBUILT, (1 + controls.max()) / 2)
-        return Row(name, float(rebuilt.mean()), meaning, float(members.max()), float(controls.max()))
+        is_rebuilt = members[among] >= max(REBUILT, (1 + controls.max()) / 2)
+        return float(is_rebuilt.mean()), float(members[among].max()), float(controls.max())
 
 
-def _likeness(networks: Array, means: Array, guesses: Array) -> Array:
-    """[S]: the best correlation of any guess [G, D] with each own deviation, in any view of networks [S, V, D]."""
-    best = np.zeros(len(networks))
-    for view in range(networks.shape[1]):
-        common = np.linalg.qr(np.column_stack([np.ones(networks.shape[2]), *means[:, view]]))[0]
-        own, guessed = (_own_direction(each, common) for each in (networks[:, view], guesses))
-        best = np.maximum(best, (own @ guessed.T).max(axis=1))
-    return np.minimum(best, 1)
+def simplest(sites: Sites, regions: int) -> dict[str, Subjects]:
+    """What is easiest to attack: each hospital's complete subjects in one hemisphere, and in the commonest view."""
+    first, held = sites.populations[0], {}
+    view = max(sites.views, key=lambda view: sum(view in sites.views_of(name) for name in sites.holdings))
+    alike = [each for each in sites.populations if each.group and each.hemisphere == first.hemisphere] or [first]
+    for name, own in sites.holdings.items():
+        if view in sites.views_of(name):
+            everyone = pooled([own[each.name] for each in alike])
+            part = everyone.narrowed(list(range(len(first.regions)))[:regions], [everyone.views.index(view)])
+            complete = np.flatnonzero(np.isfinite(part.values).all(axis=(1, 2)))
+            if len(complete) >= 2 * _FEWEST:
+                held[name] = replace(part, covariates={}, outcomes={}).take(
+                    np.random.default_rng(0).permutation(complete)
+                )
+    if len(held) < LEAST_PARTIES:
+        raise DataError(
+            f"The attacks need three hospitals with {2 * _FEWEST} complete subjects each. Use fewer hospitals."
+        )
+    return held
+
+
+def made_up(networks: Array) -> Group:
+    """Subjects of the attacker's own making, from networks [n, E], to be shown to a query."""
+    count, regions = len(networks), round((1 + (1 + 8 * networks.shape[1]) ** 0.5) / 2)
+    ids, zeros = numbered("made up", count), np.zeros(count, np.int64)
+    subjects = Subjects(networks[:, None], False, numbered("region", regions), ("view",), ids)
+    rows = np.arange(count)[:, None]
+    return Group(0, subjects.views, np.arange(1), (subjects,), rows, ids, zeros, zeros > 0, {}, rows[:, :0], zeros)
 
 
 def _own_direction(networks: Array, common: Array) -> Array:
