@@ -14,7 +14,7 @@ from ..core.queries import Analysis, Array, Check, Context, OwnSum, Run, Total
 from ..core.variables import Variable
 from ..errors import ProtocolError
 from ..learning.regression import inverse
-from .combat import Model
+from . import combat, norms
 from .factors import Scales, scale_of
 from .features import Features
 from .formula import Formula
@@ -75,8 +75,8 @@ class Design(Analysis):
             return []
         guarded: list[tuple[Formula, Included]] = [(Formula.of(study), None)] if study.variables else []
         guarded += [(each.formula, each.subset.included) for each in models_of(study)]
-        if settings.harmonise:
-            guarded.append(((combat := Model(study, {})).formula, combat.included))
+        for kind in [combat.Model] * settings.harmonise + [norms.Model] * settings.norms:
+            guarded.append(((model := kind(study, {})).formula, model.included))
         return [(formula, included) for formula, included in guarded if formula.width]
 
     def _regressions(self, scales: Scales) -> list[Regression]:

@@ -13,6 +13,7 @@ from .describe import Describe
 from .design import Design
 from .drawing import Drawing
 from .linear import Linear
+from .norms import Norms
 from .scaling import Scaling
 from .scores import Scores
 from .size import Size
@@ -32,6 +33,7 @@ ANALYSES: list[type[Analysis]] = [
     Scores,
     ViewMeans,
     Linear,
+    Norms,
 ]
 
 _MOST_VALUES = 2**25

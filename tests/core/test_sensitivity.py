@@ -23,6 +23,7 @@ from fedcbt_secure.lab.local_study import LocalStudy
 # `data` holds keywords of `sites`.
 PLANS = {
     "templates": {"view_means": True, "holdout": 0.4},
+    "norms": {"norms": True, "norms_on": "edges", "norms_group": "control", "data": {"differing": True}},
     "matrices": {"view_means": True, "data": {"as_matrices": True}},
     "hospitals that differ": {"holdout": 0.4, "data": {"differing": True}},
 }

@@ -1,0 +1,236 @@
+"""Norms: each measure's mean and spread, as smooth functions of age and the other covariates.
+
+A first fit shows how skewed each measure is. The second is on transformed values, and gives the mean. The spread then
+follows in steps of Fisher scoring. A hospital's own offsets are no query: see `results.norms`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..core.batches import Batch, Own
+from ..core.plan import Release
+from ..core.queries import Analysis, Array, Context, Outer, Run, Total, TotalOfOwnSums
+from ..core.study import Study
+from ..core.variables import Variable
+from ..data.subjects import Subjects
+from ..errors import SettingsError
+from ..learning.norms import Curves, Transform, spreads_at
+from ..learning.regression import ratio, shrunk
+from .factors import Scales, scale_of
+from .features import Features
+from .formula import Formula, group_named, quoted
+from .least_squares import Fit, Regression
+
+_SPLINE_DF, _SPREAD_STEPS, _AGE_BINS = 5, 2, 24
+_WEIGHTS = {"sizes": 0.5, "first fit": 0.6, "skewness": 0.2, "fit": 2.0, "spread": 0.5, "ages": 0.1}
+# Of a normal value: the mean of |z|, and the deviation of |z| over that.
+_MEAN_SIZE, _SIZE_DEVIATION = 0.7979, 0.7555
+# z is cut off here, so that a few failed scans do not set a measure's shape. The cubic then has this deviation, and
+# rises by about this much with the skewness.
+_FARTHEST, _CUBIC_DEVIATION, _CUBIC_SLOPE = 3.5, 2.2, 0.7
+_LEAST_VARIANCE, _LEAST_SHARE, _LEAST_BETWEEN = 1e-12, 0.15, 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Which measures get norms, on which terms, and from whom."""
+
+    study: Study
+    scales: Scales
+
+    @cached_property
+    def age(self) -> Variable:
+        for variable in self.study.variables.values():
+            if variable.name.casefold() == "age" and not variable.levels:
+                return variable
+        raise SettingsError("Norms need a numeric covariate named age. Add it, as in --covariate age=COLUMN.")
+
+    @cached_property
+    def formula(self) -> Formula:
+        others = [quoted(name) for name in self.study.variables if name != self.age.name]
+        default = " + ".join([f"spline({self.age.name}, {_SPLINE_DF})", *others])
+        return Formula.parse(self.study.settings.norms_formula or default, self.study.variables).scaled(self.scales)
+
+    @cached_property
+    def group(self) -> int | None:
+        return group_named(self.study, self.study.settings.norms_group)
+
+    @property
+    def has_edges(self) -> bool:
+        return self.study.settings.norms_on == "edges"
+
+    @cached_property
+    def blocks(self) -> Array:
+        study = self.study
+        regions = [len(panel.regions) for panel in study.panels]
+        return blocks_of(regions, len(study.views), len(study.settings.outcomes), self.has_edges)
+
+    def included(self, batch: Batch) -> Array:
+        return ~batch.is_held_out & (self.group in (None, batch.group))
+
+    def values(self, batch: Batch) -> Array:
+        return measures_of(list(map(batch.subjects, range(len(self.study.panels)))), batch.outcomes, self.has_edges)
+
+
+def measures_of(panels: Sequence[Subjects], outcomes: Array, has_edges: bool) -> Array:
+    """[n, F]: each panel's regions by view, the outcomes, and each panel's edges by view."""
+    regions = (
+        each.values if each.morphological else np.full((len(each), len(each.views), len(each.regions)), np.nan)
+        for each in panels
+    )
+    parts = [*regions, outcomes[:, None], *(each.edges() for each in panels if has_edges)]
+    return np.hstack([each.reshape(len(each), each.shape[1] * each.shape[2]) for each in parts])
+
+
+def blocks_of(regions: Sequence[int], views: int, outcomes: int, has_edges: bool) -> Array:
+    """[F], in the same order: measures of one block share a unit."""
+    edges = [count * (count - 1) // 2 for count in regions if has_edges]
+    sizes = np.array([*np.repeat(regions, views), *[1] * outcomes, *np.repeat(edges, views)])
+    return np.arange(len(sizes)).repeat(sizes)
+
+
+@dataclass(frozen=True, eq=False)
+class Learnt:
+    """`typical` [P] are the terms of the average person among the `subjects`, and `ages` those that the study saw."""
+
+    model: Model
+    curves: Curves
+    typical: Array
+    subjects: float
+    ages: tuple[float, float]
+
+
+class Norms(Analysis):
+    """Its result is a `Learnt`."""
+
+    name = "norms"
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.study.settings.norms
+
+    @property
+    def numbers(self) -> int:
+        model = Model(self.study, {})
+        return (
+            len(model.blocks) * (2 * model.formula.width + 6) * (1 if model.group is None else len(self.study.groups))
+        )
+
+    @property
+    def needs_measures(self) -> bool:
+        return not Model(self.study, {}).has_edges
+
+    def releases(self) -> list[Release]:
+        study, first = self.study, _regression(Model(self.study, {}))
+        count, seconds = len(first.features), 3 * first.features.seconds
+
+        def total(name: str, what: str, values: int, steps: int = 1) -> Release:
+            return Release(name=name, what=what, values=values, steps=steps, weight=_WEIGHTS[name], seconds=seconds)
+
+        offsets = "the mean and variance of its offsets from the norms"
+        return [
+            total("ages", "a histogram of the ages behind the norms", _AGE_BINS),
+            *first.features.releases(study, _WEIGHTS["sizes"]),
+            *first.releases(study, _WEIGHTS["first fit"]),
+            total("skewness", "how skewed each measure is", count),
+            *replace(first, name="fit").releases(study, _WEIGHTS["fit"]),
+            Release(name="scanners", kind="total of own sums", what=offsets, values=3 * count, steps=2),
+            total("spread", "how each measure's spread changes", count * (first.width + 1), _SPREAD_STEPS),
+        ]
+
+    def run(self, context: Context) -> Run[Learnt]:
+        model = Model(self.study, context.results["design"])
+        ages, regression = (yield from _ages_seen(model)), _regression(model)
+        features = yield from regression.features.standardised(context)
+        transform = yield from _transform((yield from replace(regression, features=features).fit(context)))
+        features = replace(features, values=lambda batch: transform(model.values(batch)))
+        fit = yield from replace(regression, name="fit", features=features).fit(context)
+        centre, between = yield from _average_scanner(fit)
+        log_spread, sums = (yield from _log_spread(fit)), fit.sums
+        log_spread[0] += np.log(features.spreads)
+        has_norm = (sums.variances > _LEAST_VARIANCE) & (sums.df_resid > regression.width)
+        has_norm &= np.greater(features.shares, _LEAST_SHARE)
+        mean = np.where(has_norm, np.vstack([centre, fit.coefficients]), np.nan)
+        return Learnt(model, Curves(transform, mean, log_spread, between), fit.design.means, fit.design.subjects, ages)
+
+
+def _regression(model: Model) -> Regression:
+    features = Features("measures", model.values, model.blocks)
+    return Regression("first fit", features, model.formula.width, model.formula.rows, model.included)
+
+
+def _ages_seen(model: Model) -> Run[tuple[float, float]]:
+    """From the first bin that clearly holds someone to the last, so that nobody's age is published."""
+    age, (centre, spread) = model.age, scale_of(model.age, model.scales)
+    ends = np.linspace(max(age.low, centre - 8 * spread), min(age.high, centre + 8 * spread), _AGE_BINS + 1)
+
+    def rows(batch: Batch) -> Array:
+        bins = np.searchsorted(ends[1:-1], batch.variables[age.name])
+        return (bins[:, None] == np.arange(_AGE_BINS)) * model.included(batch)[:, None] * 1.0
+
+    total = yield Total(release="ages", length=_AGE_BINS, rows=rows, in_batches=True)
+    held = np.flatnonzero(total.values >= min(0.5 + 3 * total.noise, total.values.max()))
+    return float(ends[held[0]]), float(ends[held[-1] + 1])
+
+
+def _deviations(fit: Fit) -> Array:
+    return np.sqrt(np.maximum(fit.sums.variances, _LEAST_VARIANCE))
+
+
+def _average_scanner(fit: Fit) -> Run[tuple[Array, Array]]:
+    """The average person's mean [F] over all scanners, and its variance between them. In the measures' own units."""
+    design, sums, features = fit.design, fit.sums, fit.features
+
+    def moments(own: Own) -> Array:
+        counts = fit.own_sums(own).subjects if fit.own_sums else design.own_counts(own)
+        offsets = np.clip(fit.own_offsets(own)[0] + design.means @ sums.coefficients, -1e4, 1e4)
+        return counts * offsets ** np.arange(3)[:, None]
+
+    total = yield TotalOfOwnSums(release="scanners", length=3 * len(features), values=moments)
+    counts, *rest = total.values.reshape(3, -1)
+    means, squares = ratio(np.array(rest), counts)
+    between = np.maximum(squares - means**2 - ratio(sums.intercepts, counts) * sums.variances, 0)
+    between += _LEAST_BETWEEN * _deviations(fit) ** 2
+    return features.centres + means * features.spreads, between * np.square(features.spreads)
+
+
+def _transform(fit: Fit) -> Run[Transform]:
+    features, deviations = fit.features, _deviations(fit)
+    radius = 1.5 * _CUBIC_DEVIATION * (len(features) + 8) ** 0.5
+
+    def rows(batch: Batch) -> Array:
+        z = np.clip(np.nan_to_num(fit.residuals(batch) / deviations), -_FARTHEST, _FARTHEST)
+        return z * (z * z - 3) / radius
+
+    total = yield Total(release="skewness", length=len(features), rows=rows, in_batches=True)
+    subjects = np.maximum(fit.sums.subjects, 1)
+    noise = np.hypot(total.noise * radius / subjects, _CUBIC_DEVIATION / subjects**0.5)
+    skewness = shrunk(total.values * radius / subjects, noise, features.blocks) / _CUBIC_SLOPE
+    centre, _ = yield from _average_scanner(fit)
+    return Transform.against(skewness, centre, deviations * features.spreads)
+
+
+def _log_spread(fit: Fit) -> Run[Array]:
+    """[1 + P, F], standardised. A measure's slopes are drawn towards its view's as far as chance explains them."""
+    design, features = fit.design, fit.features
+    width, subjects = design.regression.width, np.maximum(fit.sums.subjects, 1)
+    radius = 1.5 * _SIZE_DEVIATION * (len(features) * (width + 1)) ** 0.5
+    level, white = np.log(_deviations(fit)), np.zeros((width, len(features)))
+    for _ in range(_SPREAD_STEPS):
+        log_spread = np.vstack([level, design.whitening @ white])
+
+        def rows(batch: Batch, log_spread: Array = log_spread) -> Outer:
+            sites, centred = design.centred(batch)
+            z = fit.residuals(batch) / spreads_at(design.regression.rows(batch)[1] - design.means, log_spread)
+            sizes = np.nan_to_num(np.minimum(np.abs(z), 2 * _FARTHEST) / _MEAN_SIZE - 1)
+            return Outer(np.hstack([sites, centred @ design.whitening]) / radius, sizes)
+
+        total = yield Total(release="spread", length=len(features) * (width + 1), rows=rows, in_batches=True)
+        steps, noise = total.values.reshape(width + 1, -1) * radius / subjects, total.noise * radius / subjects
+        level = level + np.log1p(np.clip(shrunk(steps[0], noise, features.blocks), -0.9, 3))
+        noise = np.hypot(noise, _SIZE_DEVIATION / subjects**0.5)
+        white = np.reshape([shrunk(each, noise, features.blocks) for each in white + steps[1:]], white.shape)
+    return np.vstack([level, design.whitening @ white])
