@@ -19,6 +19,7 @@ _HOMES = {
     "read": "data.reader",
     "reproduce": "lab.evaluation",
     "save": "api",
+    "score": "report.scoring",
     "score_saved": "lab.evaluation",
     "simulate": "api",
     "synthetic_hospitals": "data.synthetic",
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from .lab.evaluation import reproduce as reproduce
     from .lab.evaluation import score_saved as score_saved
     from .lab.sites import Sites as Sites
+    from .report.scoring import score as score
     from .results.records import StudyResult as StudyResult
     from .verification.folders import verify as verify
 

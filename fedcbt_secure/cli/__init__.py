@@ -21,7 +21,7 @@ from .outputs import refuse_output_over_input
 
 _COMMANDS = (
     "demo simulate inspect convert keygen card study coordinator hospital status verify ledger evaluate reproduce "
-    "compare audit bench report export"
+    "compare score audit bench report export"
 )
 # These run for hours, often as a service.
 _SERVICES = ("coordinator", "hospital")

@@ -104,7 +104,8 @@ def add_data(parser: argparse.ArgumentParser, name: str = "data", count: str = "
 
 
 def add_groups(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("groups").add_argument
+    group = parser.add_argument_group("groups")
+    add = group.add_argument
     add("--group-column", metavar="COLUMN", help="learn a template for each group in this column")
     add(
         "--group",
@@ -114,6 +115,11 @@ def add_groups(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=CODE",
         help="name a group; repeat for each",
     )
+    add_variables(group)
+
+
+def add_variables(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
     add(
         "--covariate",
         type=_variable,

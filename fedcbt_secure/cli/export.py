@@ -10,7 +10,7 @@ from . import options as shared
 from .console import say
 from .report import add_annotations
 
-_FORMATS = ("brainnet", "matlab", "enigma", "nilearn")
+_FORMATS = ("brainnet", "matlab", "enigma", "nilearn", "norms")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

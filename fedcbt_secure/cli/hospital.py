@@ -142,6 +142,7 @@ def _take_part(
     from ..nodes.hospital_process import take_part
     from ..results.folder import require_result_of
     from ..results.harmonised import read_fit, save_harmonised, write_fit
+    from ..results.norms import write_own_offsets
     from ..results.own_notes import own_cautions, write_own_notes
     from ..workspace import held_folder
     from .progress import Progress
@@ -152,6 +153,8 @@ def _take_part(
         progress.close()
         if study.settings.harmonise:
             write_fit(out, outcome.results["combat"])
+        if "norms" in outcome.results:
+            write_own_offsets(out, hospital.name, outcome.results["norms"], hospital.gate.subjects)
         store_files(study, outcome, out)
         cautions = own_cautions(
             study, [each for each in hospital.ledger.studies() if each.population == policy.population]

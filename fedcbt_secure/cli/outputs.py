@@ -7,7 +7,7 @@ from pathlib import Path
 from ..errors import StorageError
 
 # Names of tables that commands write, and that a user's own may have too.
-_TABLES = ("participants.csv", "contrast.csv", "results.csv", "summary.csv", "regions.csv", "edges.csv")
+_TABLES = ("participants.csv", "contrast.csv", "results.csv", "summary.csv", "regions.csv", "edges.csv", "scores.csv")
 
 
 def refuse_output_over_input(options: argparse.Namespace) -> None:

@@ -1,16 +1,11 @@
 """The subjects that a saved template describes: of its hemisphere, group, atlas, regions, views and units."""
 
-import numpy as np
-
-from ..analyses.networks import FAR_FACTOR
 from ..data.subjects import Subjects
 from ..errors import DataError
+from ..results.people import require_same_units
 from ..results.summary import PopulationSummary
 from ..text import listing, printable
-from .sites import Sites
-
-# With more relative noise than this, a DP study's divisors say little about its units.
-_TELLING_ERROR = 0.25
+from .sites import Sites, faults_at
 
 
 def counterparts(sites: Sites, summary: PopulationSummary) -> dict[str, Subjects]:
@@ -20,8 +15,8 @@ def counterparts(sites: Sites, summary: PopulationSummary) -> dict[str, Subjects
         if not len(part):
             raise DataError(f"{printable(name)} has no subject to score the template on. Leave it out.")
         aligned[name] = part.aligned(summary.regions, summary.views, summary.atlas, "the template")
-        if not summary.privacy or summary.privacy.divisor_relative_error < _TELLING_ERROR:
-            _require_same_units(name, aligned[name], summary)
+        with faults_at(name):
+            require_same_units([aligned[name]], summary)
     return aligned
 
 
@@ -58,14 +53,3 @@ def _population_like(sites: Sites, summary: PopulationSummary) -> int:
 def _agree(first: str, second: str) -> bool:
     """A label that is not known contradicts nothing."""
     return first == second or not (first and second)
-
-
-def _require_same_units(name: str, subjects: Subjects, summary: PopulationSummary) -> None:
-    ratios = np.nanmean(subjects.view_means(), axis=0) / summary.divisors
-    far = (ratios > FAR_FACTOR) | (ratios < 1 / FAR_FACTOR)
-    if far.any():
-        view = int(far.argmax())
-        raise DataError(
-            f"At {printable(name)}, edge weights in '{printable(summary.views[view])}' are {ratios[view]:.3g} times "
-            "those behind the template. Bring the data to the template's units."
-        )

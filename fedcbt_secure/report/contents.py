@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from ..data.atlases import split_hemisphere
-from ..results.folder import Saved, population_folders, read_contrasts, read_result
+from ..results.folder import Saved, population_folders, read_contrasts, read_norms, read_result
+from ..results.norms import Norms
 from ..results.own_notes import read_own_cautions
 from ..results.records import PopulationResult
 from ..results.stored_cautions import study_cautions
@@ -28,12 +29,13 @@ class Contents:
     contrast: pd.DataFrame | None = None
     own_cautions: tuple[str, ...] = ()
     annotations: Sequence[Path] = ()
+    norms: Norms | None = None
 
     @classmethod
     def read(cls, folder: Path, annotations: Sequence[Path] = ()) -> Self:
         populations = [read_result(place) for place in population_folders(folder).values() or [folder]]
         own_cautions = read_own_cautions(folder, populations[0].summary.fingerprint)
-        return cls(populations, read_contrasts(folder), own_cautions, annotations)
+        return cls(populations, read_contrasts(folder), own_cautions, annotations, read_norms(folder))
 
     @classmethod
     def of(cls, populations: Sequence[PopulationResult], contrast: pd.DataFrame | None = None) -> Self:

@@ -107,7 +107,23 @@ def matlab(contents: Contents) -> Files:
     return {"study.mat": content.getvalue()}
 
 
-EXPORTS: dict[str, Callable[[Contents], Files]] = {each.__name__: each for each in (brainnet, matlab, enigma, nilearn)}
+def norms(contents: Contents) -> Files:
+    """Centiles by age, for each level of the first category, and the templates at several ages."""
+    if not contents.norms:
+        raise SettingsError("The study has no norms. Run one with --norms.")
+    from .norms_report import centiles_by_level, templates_by_age  # matplotlib is slow to import
+
+    files = {"norms.centiles.csv": table_bytes(centiles_by_level(contents.norms))}
+    for saved, ages, templates in templates_by_age(contents):
+        for age, template in zip(ages, templates, strict=True):
+            table = pd.DataFrame(template, saved.summary.regions, saved.summary.regions).reset_index(names="region")
+            files[f"{slug(saved.summary.population)}.age-{age:g}.csv"] = table_bytes(table)
+    return files
+
+
+EXPORTS: dict[str, Callable[[Contents], Files]] = {
+    each.__name__: each for each in (brainnet, matlab, enigma, nilearn, norms)
+}
 
 
 def _regions_of(population: Saved) -> list[Region]:

@@ -81,6 +81,12 @@ def templates_by_age(contents: Contents) -> list[tuple[Saved, Array, Array]]:
     return found
 
 
+def centiles_by_level(norms: Norms) -> pd.DataFrame:
+    people = [{each.name: level} for each in norms.variables.values() if each.levels for level in each.levels]
+    people = [person for person in people if person.keys() == people[0].keys()]
+    return pd.concat([norms.centiles(covariates=person) for person in people or [{}]], ignore_index=True)
+
+
 def measure_title(measure: pd.Series) -> str:
     return " to ".join(region_label(measure["hemisphere"], name) for name in measure.iloc[2:] if name)
 

@@ -75,9 +75,12 @@ class Page:
         """Without the page's head and style, which would spill over a notebook's."""
         return _templates().get_template("items.html").render(page=self)
 
+    def html(self, *, is_one_sheet: bool = False) -> str:
+        return _templates().get_template("page.html").render(page=self, is_one_sheet=is_one_sheet)
+
     def save(self, name: str = REPORT) -> Path:
         assert self.folder
-        write_atomically(self.folder / name, _templates().get_template("page.html").render(page=self))
+        write_atomically(self.folder / name, self.html())
         return self.folder / name
 
 

@@ -1,7 +1,7 @@
 """People held against a finished study: `fedcbt score`. It reads files, and sends nothing."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from ..errors import DataError, SettingsError, StorageError
 from ..files import atomic_file, claim_folder, write_atomically
 from ..learning.norms import Offsets
 from ..results.deviations import Deviations, Sample, distances_to
-from ..results.norms import Norms, OwnOffsets, read_own_offsets
+from ..results.norms import NORMS, Norms, OwnOffsets, read_own_offsets
 from ..results.people import People
 from ..results.records import StudyResult
 from ..results.tables import table_bytes
@@ -78,7 +78,7 @@ def score(
 
     Example: `score("result", "patients.csv", reference="controls.csv").table`
     """
-    contents = Contents.of_result(result) if isinstance(result, StudyResult) else Contents.read(Path(result))
+    contents = _contents_of(result)
     norms, reading = contents.norms, _Reading.of(contents, covariates or {}, outcomes or {}, site_column)
     _require_effect(norms, reference, site_column, pages, out)
     people, notes, deviations = reading.people(data), list(contents.cautions), None
@@ -141,6 +141,15 @@ class _Reading:
             return self.people(source)
         except DataError as fault:
             raise DataError(f"In the reference: {fault}") from None
+
+
+def _contents_of(result: str | Path | StudyResult) -> Contents:
+    if isinstance(result, StudyResult):
+        return replace(Contents.of(list(result.populations.values())), norms=result.norms)
+    contents = Contents.read(Path(result))
+    if contents.summary.settings.get("norms") and not contents.norms and (Path(result).parent / NORMS).exists():
+        raise StorageError(f"{result} is one template of a study. Give the study's whole folder, which has its norms.")
+    return contents
 
 
 def _require_effect(norms: Norms | None, reference: object, site_column: object, pages: object, out: object) -> None:

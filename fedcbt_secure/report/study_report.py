@@ -13,6 +13,7 @@ from ..text import assignments, listing, slug
 from . import brain_figures, charts
 from .contents import Contents
 from .front_page import add_findings, add_methods, draw_template
+from .norms_report import add_norms
 from .page import Page
 
 
@@ -25,6 +26,7 @@ def build_report(folder: Path, annotations: Sequence[Path] = ()) -> Path:
     """The front page. In a study of several populations it links to a page for each."""
     contents = Contents.read(folder, annotations)
     page = front_page(contents, folder)
+    add_norms(page, contents)
     add_methods(page, contents)
     if len(contents.populations) == 1:
         _add_details(page, contents.populations[0])

@@ -14,6 +14,7 @@ import safetensors.numpy
 from ..errors import StorageError
 from ..files import array_bytes, converted, csv_bytes, read_json, write_atomically, write_checked_json
 from ..text import listing, slug
+from .norms import NORMS, Norms
 from .records import PopulationResult, StudyResult
 from .stored_cautions import study_cautions
 from .summary import FORMAT, IndexSummary, PopulationSummary, StudySummary
@@ -23,10 +24,30 @@ SUMMARY = "summary.json"
 CONTRAST, PARTICIPANTS, _VIEW_MEANS = "contrast.csv", "participants.csv", "view_means.npy"
 OWN_PAGE = "this-hospital.html"
 _TEMPLATES = ("template.npy", "template.csv", "direct.npy")
-_FILES = (*_TEMPLATES, _VIEW_MEANS, CONTRAST, PARTICIPANTS, OWN_PAGE, "model.safetensors", "report.html", SUMMARY)
+_FILES = (
+    *_TEMPLATES,
+    _VIEW_MEANS,
+    CONTRAST,
+    PARTICIPANTS,
+    NORMS,
+    OWN_PAGE,
+    "model.safetensors",
+    "report.html",
+    SUMMARY,
+)
 _FIGURES = [
     f"figures/{name}.{kind}"
-    for name in ("template", "templates", "cortex", "contrast", "contrast-[0-9]*", "circle", "learning", "schedule")
+    for name in (
+        "template",
+        "templates",
+        "cortex",
+        "contrast",
+        "contrast-[0-9]*",
+        "circle",
+        "learning",
+        "schedule",
+        "norms*",
+    )
     for kind in ("svg", "png")
 ]
 
@@ -98,13 +119,24 @@ def read_result(path: Path) -> Saved:
 
 def read_contrasts(folder: Path) -> pd.DataFrame | None:
     """contrast.csv, from the top of an output folder. None if the study had no contrast."""
-    checksum = read_summary(folder).checksums.get(CONTRAST)
+    content = _vouched_for(folder / CONTRAST)
+    return None if content is None else read_table(content)
+
+
+def read_norms(folder: Path) -> Norms | None:
+    """From the top of an output folder. None if the study learnt none."""
+    content = _vouched_for(folder / NORMS)
+    return None if content is None else Norms.from_bytes(content, folder / NORMS)
+
+
+def _vouched_for(path: Path) -> bytes | None:
+    """None if the summary beside it lists no such file."""
+    checksum = read_summary(path.parent).checksums.get(path.name)
     if checksum is None:
         return None
-    path = folder / CONTRAST
     if not path.is_file() or checksum != hashlib.sha256(content := path.read_bytes()).hexdigest():
         raise StorageError(f"{path} is missing, or was changed after the study. Restore it from a copy.")
-    return read_table(content)
+    return content
 
 
 def require_result_of(fingerprint: str, folder: Path) -> None:
@@ -135,6 +167,7 @@ def _file_of(finding: str) -> str:
 
 def _tables(result: StudyResult) -> dict[str, bytes]:
     tables = {} if result.contrast is None else {CONTRAST: table_bytes(result.contrast)}
+    tables |= {NORMS: result.norms.to_bytes()} if result.norms else {}
     return tables if result.participants.empty else tables | {PARTICIPANTS: table_bytes(result.participants)}
 
 

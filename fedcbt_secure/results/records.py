@@ -23,6 +23,7 @@ from .cautions import cautions
 from .consent import is_protected, privacy_account, statement
 from .contrasts import contrast_summaries, contrast_table
 from .noise import is_noise, template_error
+from .norms import Norms
 from .participants import participants
 from .summary import FORMAT, Names, PopulationSummary, Privacy
 from .training import fit_of, history_of, method_of, model_of
@@ -72,6 +73,7 @@ class StudyResult:
 
     populations: dict[str, PopulationResult]
     contrast: pd.DataFrame | None = field(default=None, repr=False)
+    norms: Norms | None = field(default=None, repr=False)
 
     @property
     def participants(self) -> pd.DataFrame:
@@ -141,7 +143,8 @@ def result_of(study: Study, outcome: Outcome) -> StudyResult:
             findings={name: np.asarray(outcome.results[name][index], float) for name in record.findings_from},
             view_means=None if means is None else to_matrix(means),
         )
-    return StudyResult(results, contrast)
+    norms = Norms.of(outcome.results["norms"]) if "norms" in outcome.results else None
+    return StudyResult(results, contrast, norms=norms)
 
 
 @cache
