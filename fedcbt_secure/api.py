@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from .analyses.predict import model_settings
 from .arguments import checked
 from .core.settings import Settings
 from .core.study import Study
@@ -46,6 +47,7 @@ def simulate(
             to those; as a list, a mapping from names, or `Sites`.
         settings: a `Settings`. Any of its fields, such as `rounds` or `epsilon`, may also be a keyword. `covariates`
             and `outcomes` are by default all that the subjects carry. `protocol` may be your own, as 'module:Class'.
+            `model` may be a class.
         study: a study file to rehearse, with its settings, cohorts and holdings.
         out: a folder for the result and its report. `overwrite` replaces what is there.
         cohorts: the hospitals' names in each cohort.
@@ -59,6 +61,9 @@ def simulate(
     Example: `simulate(synthetic_hospitals(3), epsilon=8).template`
     """
     singulars = {name: value for name, value in {"contrast": contrast, "range": range}.items() if value}
+    if isinstance(settings, Settings) and settings.model and not settings.model_sha256:
+        changes.setdefault("model", settings.model)
+    changes |= model_settings(changes.get("model"))
     sites, planned = Sites.of(hospitals), None if study is None else study_to_rehearse(Path(study))
     settings = Settings.given(settings or (planned.settings if planned else None), changes | singulars)
     require_harmonising(settings, save_harmonised, scanner_column)

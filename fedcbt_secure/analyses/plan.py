@@ -14,6 +14,7 @@ from .design import Design
 from .drawing import Drawing
 from .linear import Linear
 from .norms import Norms
+from .predict import Predict, with_weights_counted
 from .scaling import Scaling
 from .scores import Scores
 from .size import Size
@@ -34,6 +35,7 @@ ANALYSES: list[type[Analysis]] = [
     ViewMeans,
     Linear,
     Norms,
+    Predict,
 ]
 
 _MOST_VALUES = 2**25
@@ -42,6 +44,7 @@ _MOST_VALUES = 2**25
 def planned(study: Study) -> Study:
     """The study with the plan that its settings ask for."""
     require_declared(study.settings.covariates, study.variables)
+    study = with_weights_counted(study)
     known = [kind.name for kind in ANALYSES]
     for name in set(study.settings.analyses) - set(known):
         raise SettingsError(f"There is no analysis '{name}'. {suggestion(name, known)}")

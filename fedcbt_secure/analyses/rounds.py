@@ -30,11 +30,10 @@ _SCORE = 2
 
 
 class Learner(ABC):
-    """One model, learnt from the subjects of `holders`. Gradients longer than `clip` are cut to that length."""
+    """One model, learnt from the subjects of `holders`. Gradients longer than 1 are cut to that length."""
 
     size: int
     holders: tuple[str, ...]
-    clip: float = 1e-12
     is_wanted: bool = True
 
     @abstractmethod
@@ -44,9 +43,8 @@ class Learner(ABC):
     def gradients(self, weights: Array, batch: Batch) -> tuple[Array, Array]:
         """Each subject's loss [n] and its gradient [n, size]. The loss is NaN for one that has nothing to give."""
 
-    @abstractmethod
     def losses(self, weights: Array, batch: Batch) -> Array:
-        """The same losses, with no gradients."""
+        return self.gradients(weights, batch)[0]
 
 
 class Round(NamedTuple):
@@ -101,6 +99,8 @@ class Trainer:
     patience: int = 0
     tolerance: float = 0.0
     sample_rate: float = 0.0
+    weight_decay: float = 0.0
+    values_a_subject: int = 0
 
     def releases(self, weight: float, seconds: float) -> list[Release]:
         """`seconds` is what one subject's gradients cost."""
@@ -195,6 +195,7 @@ class Trainer:
             subjects="training",
             in_batches=True,
             at=models,
+            values_a_subject=self.values_a_subject,
             sample_rate=rate,
             always=lambda batch: validating(batch, share),
             if_idle=self._validation(models, share),
@@ -206,7 +207,7 @@ class Trainer:
             losses[~validates], gradients[~validates] = learner.gradients(weights, batch.take(~validates))
         lengths = np.sqrt(np.einsum("ij,ij->i", gradients, gradients, dtype=np.float64))
         losses[~np.isfinite(lengths)] = np.nan
-        gradients /= np.maximum(lengths, learner.clip).astype(np.float32)[:, None]
+        gradients /= np.maximum(lengths, 1).astype(np.float32)[:, None]
         gradients[~np.isfinite(losses)] = 0
         return gradients, self._scores(losses)
 
@@ -271,14 +272,14 @@ class Trainer:
         else:
             alphas = trained / max(1, trained.sum())
         if trained.any():
-            move, each.adam = self._move(each.adam, total * (alphas[trained].sum() / trained.sum()), done)
+            move, each.adam = self._move(fit.weights, each.adam, total * (alphas[trained].sum() / trained.sum()), done)
             fit.weights = (fit.weights + move).astype(np.float32)
         names = tuple(name for name in holders if name in hospitals)
         fit.history.append(Round(names, dict(zip(holders, alphas.tolist(), strict=True)), loss))
 
-    def _move(self, adam: Adam, mean: Array, done: int) -> tuple[Array, Adam]:
+    def _move(self, weights: Array, adam: Adam, mean: Array, done: int) -> tuple[Array, Adam]:
         move, adam = adam.step(-mean)
-        return move * (self.learning_rate * warm_up_and_decay(done, self.rounds)), adam
+        return (move - self.weight_decay * weights) * (self.learning_rate * warm_up_and_decay(done, self.rounds)), adam
 
 
 def validating(batch: Batch, share: float) -> Array:

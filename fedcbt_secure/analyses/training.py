@@ -54,7 +54,10 @@ class DGNLearner(Learner):
         edges, templates, backward = self.forward(weights, batch)
         gaps, distances = gaps_and_distances(templates[:, None], edges)
         closeness = self.closeness(batch)
-        return _weighted_root_mean_square(distances, closeness), backward(-(closeness[:, None] @ gaps)[:, 0])
+        gradients = backward(-(closeness[:, None] @ gaps)[:, 0])
+        # All have length 1, so no clip norm has to be learnt from the data.
+        gradients /= np.maximum(np.linalg.norm(gradients, axis=1, keepdims=True), 1e-12)
+        return _weighted_root_mean_square(distances, closeness), gradients
 
     def losses(self, weights: Array, batch: Batch) -> Array:
         edges, templates, _ = self.forward(weights, batch)
@@ -136,7 +139,7 @@ class LocalEpochs(Trainer):
     def _rate(self, done: int) -> float:
         return self.learning_rate * (1 if self.recipe.is_published else warm_up_and_decay(done, self.rounds))
 
-    def _move(self, adam: Adam, mean: Array, done: int) -> tuple[Array, Adam]:
+    def _move(self, weights: Array, adam: Adam, mean: Array, done: int) -> tuple[Array, Adam]:
         return mean * self._rate(done), adam
 
 

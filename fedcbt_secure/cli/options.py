@@ -22,6 +22,10 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="cuda uses stock PyTorch Geometric")
 
 
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", metavar="FILE.py:CLASS", help="your copy of the study's own model, if it has one")
+
+
 def add_cohorts(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cohort",
@@ -63,6 +67,9 @@ def add_questions(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     add("--range", dest="ranges", action="append", metavar="NAME=LOW:HIGH", help=QUESTIONS["ranges"])
     add("--levels", action="append", metavar="NAME=A,B", help=QUESTIONS["levels"])
     add("--analysis", dest="analyses", type=names, action="extend", metavar="NAME", help=QUESTIONS["analyses"])
+    add("--predict", metavar="NAME", help=QUESTIONS["predict"])
+    add("--predict-on", choices=CHOICES["predict_on"], help=QUESTIONS["predict_on"])
+    add("--model", metavar="FILE.py:CLASS", help=QUESTIONS["model"])
     add("--norms", action=argparse.BooleanOptionalAction, help=QUESTIONS["norms"])
     add("--norms-on", choices=CHOICES["norms_on"], help=QUESTIONS["norms_on"])
     add("--norms-group", metavar="GROUP", help=QUESTIONS["norms_group"])
@@ -87,6 +94,10 @@ def add_own_scanners(parser: argparse._ActionsContainer) -> None:
 
 def settings_from(options: argparse.Namespace, base: Settings | None = None) -> Settings:
     given = {name: value for name in ALL_MEANINGS if (value := getattr(options, name, None)) is not None}
+    if "model" in given:
+        from ..analyses.predict import model_settings
+
+        given |= model_settings(given["model"])
     return Settings.given(base, given)
 
 

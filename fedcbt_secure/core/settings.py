@@ -26,6 +26,7 @@ CHOICES = {
     "contrast_on": get_args(Tested),
     "harmonise_on": get_args(Features),
     "norms_on": get_args(Features),
+    "predict_on": get_args(Features),
 }
 RANGES: dict[str, tuple[type, float, float]] = {
     "rounds": (int, 1, 100_000),
@@ -38,16 +39,17 @@ RANGES: dict[str, tuple[type, float, float]] = {
     "colluders": (int, 0, 254),
     "sample_rate": (float, 0.01, 1),
     "reply_interval": (float, 0, 3600),
+    "model_weights": (int, 1, 2**24),
     "holdout": (float, 0.05, 0.5),
 }
 _SWITCHES = ("early_stopping", "view_means", "harmonise", "norms")
 _MOST_NAMES = {"contrasts": 8, "formulas": 8, "covariates": 16, "outcomes": 256, "analyses": 16}
-_OPTIONAL = ("learning_rate", "rounds", "fraction", "epsilon", "reply_interval", "contrast_on", "holdout", "view_means")
+_OPTIONAL = ("model_weights", "learning_rate", "rounds", "fraction", "epsilon", "reply_interval", "contrast_on", "holdout", "view_means")
 # Settings that have an effect only beside the switch that their name starts with.
-DETAILS = ("harmonise_on", "harmonise_group", "harmonise_formula", "norms_on", "norms_group", "norms_formula")
+DETAILS = ("predict_on", "harmonise_on", "harmonise_group", "harmonise_formula", "norms_on", "norms_group", "norms_formula")
 ONLY_WITH_DP = ("delta", "colluders", "sample_rate", "reply_interval")
 MEANINGS = {
-    "method": "dgn, direct, or auto: dgn, unless it cannot fit the networks (functional ones, say) or DP is on",
+    "method": "dgn, direct, or auto: dgn, unless it cannot fit the networks (functional ones, say), DP is on, or a predictor is trained",
     "recipe": "default, or paper: Fed-CBT as published",
     "rounds": "most training rounds (100; 750 for the paper's recipe without DP)",
     "fraction": "share of the cohorts that train in a round (1; for the paper's recipe 1/3, or 0.91 if plain)",
@@ -61,7 +63,7 @@ MEANINGS = {
     "epsilon": "turns on differential privacy, with this budget for the whole study",
     "delta": "DP: the chance that the epsilon bound fails",
     "colluders": "DP: hospitals that may side with the coordinator; all but one is local DP",
-    "sample_rate": "DP: chance that a subject takes part in a training step",
+    "sample_rate": "DP, or a predictor: chance that a subject takes part in a round",
     "reply_interval": "DP: replies are delayed to a multiple of this many seconds (sized for 500 subjects)",
 }
 # What a study asks besides its templates.
@@ -81,6 +83,11 @@ QUESTIONS = {
     "norms_on": "edges: learn norms for each edge too (regions; edges where the views are matrices)",
     "norms_group": "learn the norms from this group alone, such as the controls (everyone)",
     "norms_formula": "the terms of the norms (a spline of age, and the other covariates)",
+    "predict": "train a predictor of this covariate, or of the group",
+    "predict_on": "edges: predict from the edges (regions; edges where the views are matrices)",
+    "model": "the predictor: linear, graph, or your own as FILE.py:CLASS (linear)",
+    "model_sha256": "of that file, which each party names itself",
+    "model_weights": "how many weights that model trains",
 }
 HARMONISING = {
     "harmonise": "remove each hospital's scanner effect with ComBat, keeping groups' and covariates' (not with DP)",
@@ -142,6 +149,10 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
     learning_rate: float | None = None
     widths: Sequence[int] = ()
     predict: str = ""
+    predict_on: Features | None = None
+    model: str = ""
+    model_sha256: str = ""
+    model_weights: int | None = None
 
     def __post_init__(self) -> None:
         unset = {name for name in (*_OPTIONAL, *DETAILS) if getattr(self, name) is None}
@@ -179,6 +190,7 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
         msgspec.structs.force_setattr(self, "widths", _widths(self.widths))
         self._check_harmonising()
         self._check_details()
+        self._check_predicting()
         if self.is_private and self.epochs > 1:
             raise SettingsError(
                 "With DP, hospitals send one noised gradient a round and keep no optimiser state. Use one epoch."
@@ -195,6 +207,19 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
                 "so one subject would move every other's values, and epsilon would not bound that. Choose "
                 "--no-harmonise, or no --epsilon. Contrasts allow for site effects without it."
             )
+
+    def _check_predicting(self) -> None:
+        for name in ("predict", "model", "model_sha256"):
+            if not (isinstance(value := getattr(self, name), str) and value.isprintable() and len(value) <= 1000):
+                raise SettingsError(f"{name} must be one short line of text, not {shown(value)}.")
+        if self.model and not self.predict:
+            raise SettingsError("--model (model) has no effect without --predict. Say what to predict.")
+        if not (self.model in ("", "linear", "graph") or ":" in self.model):
+            raise SettingsError(f"Name a model as linear, graph or FILE.py:CLASS, not as {shown(self.model)}.")
+        if self.widths and self.predict and self.model != "graph" and self.method != "dgn":
+            raise SettingsError("--widths (widths) has no effect on this model. Add --model graph.")
+        if self.predict and self.holdout is None:
+            msgspec.structs.force_setattr(self, "holdout", 0.2)
 
     def _check_details(self) -> None:
         for name in DETAILS:
@@ -213,6 +238,8 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
         changes = {_PLURALS.get(name, name): value for name, value in changes.items()}
         settings = (base or cls()).changed(**changes)
         for name in () if settings.is_private else ONLY_WITH_DP:
+            if name == "sample_rate" and settings.predict:
+                continue
             # Every study file of format 1 holds a reply interval, and `epsilon=None` turns the base's DP off.
             is_from_base = name != "reply_interval" and "epsilon" not in changes
             if changes.get(name) is not None or (is_from_base and getattr(settings, name) != getattr(cls(), name)):
@@ -239,6 +266,8 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
 
     def for_data(self, *, are_measures: bool | None) -> Self:
         """Harmonising, and contrasts with DP, are on regions where the data has any. None is for unseen data."""
+        if are_measures is False and self.predict and not self.predict_on:
+            return self.changed(predict_on="edges").for_data(are_measures=are_measures)
         if are_measures is False and self.norms and not self.norms_on:
             return self.changed(norms_on="edges").for_data(are_measures=are_measures)
         if are_measures is not None and self.harmonise and not self.harmonise_on:
