@@ -39,6 +39,7 @@ class HeldOut:
     noise: dict[str, float]
     histograms: Array
     edges: Array
+    bin_noise: float
 
 
 def release(study: Study, target: Target, weight: float, seconds: float) -> Release:
@@ -79,6 +80,7 @@ def held_out(study: Study, target: Target, outputs_of: Callable[[Batch], Array],
         {name: total.noise / gain for name, gain in gains.items()},
         total.values[len(gains) :].reshape(len(levels), 2, len(bins)) / histogram_weight,
         edges,
+        total.noise / histogram_weight,
     )
 
 

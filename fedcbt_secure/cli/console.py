@@ -65,6 +65,10 @@ def show_result(result: "StudyResult") -> None:
         say(f"Subjects: {listing(totals, len(summary.participants))}.")
     for contrast in summary.contrasts:
         say(contrast.sentence)
+    if summary.predictor:
+        from ..results.predictor import predictor_sentence
+
+        say(predictor_sentence(summary.predictor))
     if privacy := summary.privacy:
         say(
             f"Epsilon {privacy.epsilon:.3g} at delta {privacy.delta:g}; "

@@ -50,6 +50,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="go on without this hospital's cohort, for good",
     )
+    shared.add_model(parser)
     shared.add_output(parser)
 
 
@@ -85,6 +86,7 @@ def _loopback(study: "Study") -> str:
 
 
 def run(options: argparse.Namespace) -> None:
+    from ..analyses.predict import require_model
     from ..analyses.study_file import read_study
     from ..core.keys import read_key
     from ..nodes.coordinator import checkpoint
@@ -96,6 +98,7 @@ def run(options: argparse.Namespace) -> None:
     checkpoint.refuse_earlier(options.out / checkpoint.NAME)  # even --overwrite leaves it
     study, key = read_study(options.study), read_key(options.key, ask_passphrase)
     study.require_coordinator(key.card)
+    require_model(study, options.model)
     patience = Patience(options.reply_timeout, options.wait, options.start_with_any, tuple(options.drop))
     # Its own checkpoint is never replaced, whatever became of the folder's marker.
     is_own, owner = checkpoint.is_checkpoint_of(options.out / checkpoint.NAME, study), owner_of(study, key)

@@ -57,6 +57,7 @@ def _add_remembered(parser: argparse.ArgumentParser) -> None:
     data_options.add_groups(parser)
     shared.add_own_scanners(parser)
     shared.add_device(parser)
+    shared.add_model(parser)
     add = parser.add_argument
     add("--policy", type=Path, help="this hospital's rules (NAME.policy.toml beside the key, if it exists)")
     add("--connect", metavar="HOST:PORT", help="the coordinator's address (the study file's)")
@@ -230,9 +231,11 @@ def _admitted(
     options: argparse.Namespace, study: "Study", key: "PrivateKey", policy: "Policy", ledger: "Ledger"
 ) -> "Hospital":
     """The hospital, once its data, its policy and its ledger let the study in."""
+    from ..analyses.predict import require_model
     from ..nodes.hospital import Hospital
 
     name = study.member(key.card).name
+    require_model(study, options.model, options.device)
     options = _with_the_studys_names(options, study, name)
     dataset = _own_dataset(options, study, name)
     with _hiding(dataset.ids if _hides_ids(options) else ()):

@@ -33,6 +33,7 @@ def remember(path: Path, options: argparse.Namespace, defaults: dict[str, Any]) 
             kept.paths[name] = [str(each.absolute()) for each in value]
         else:
             is_file = name == "columns" and Path(value).is_file()
+            is_file |= name == "model"  # FILE.py:CLASS
             kept.values[name] = str(Path(value).absolute()) if is_file else value
     write_checked_json(path, kept, private=True)
 

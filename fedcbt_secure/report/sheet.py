@@ -48,7 +48,7 @@ def sheet_of(study: Study, subjects: int | None = None) -> Sheet:
         "Forecast": _forecast(study, subjects),
         "Before approving": [_ONE_CALL],
     }
-    return Sheet(study.name, study.fingerprint, _publishing(study), risk, _terms(study), sections)
+    return Sheet(study.name, study.fingerprint, _publishing(study), risk + _own_code(study), _terms(study), sections)
 
 
 def sheet_of_earlier(study: EarlierStudy) -> Sheet:
@@ -152,10 +152,20 @@ def _what_is_learnt(study: Study) -> list[str]:
         *_layout(study),
         *study.coverage.sentences(),
         *(f"A statistical test of the contrast {name}, across the brain." for name in settings.contrasts),
+        *(f"A model that predicts a subject's {name} from the brain." for name in [settings.predict] if name),
         f"The plan, beyond which hospitals answer nothing: {', '.join(plan)}.",
         f"Settings: {'; '.join([*chosen, 'the others'] if chosen else ['all'])} at their defaults. "
         + temporal_effect(study),
     ]
+
+
+def _own_code(study: Study) -> list[str]:
+    sentence = (
+        f"This study runs the lead's own code, {study.settings.model}, at every hospital, with that user's rights and "
+        "beside the subjects. No protection here holds against a file that means harm. Get it from the lead, have it "
+        f"read, and name it with --model. Its SHA-256 is {study.settings.model_sha256}."
+    )
+    return [sentence] if ":" in study.settings.model else []
 
 
 def _variables(study: Study) -> list[str]:

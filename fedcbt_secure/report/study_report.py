@@ -15,6 +15,7 @@ from .contents import Contents
 from .front_page import add_findings, add_methods, draw_template
 from .norms_report import add_norms
 from .page import Page
+from .predictor_report import add_predictor
 
 
 def save_with_report(result: StudyResult, folder: Path) -> Path:
@@ -44,6 +45,7 @@ def front_page(contents: Contents, folder: Path | None) -> Page:
     subtitle = f"Study: {contents.summary.study}"
     page = Page(folder, title, contents.publishing, subtitle=subtitle, cautions=contents.cautions)
     add_findings(page, contents)
+    add_predictor(page, contents.summary.predictor, is_private=bool(contents.summary.privacy))
     return page
 
 
@@ -106,14 +108,14 @@ def _add_fit(page: Page, summary: PopulationSummary) -> None:
             )
             + f"Before denoising, each edge had noise of {privacy.edge_noise:.1%} of the mean edge weight. "
             f"The divisors are uncertain by about {privacy.divisor_relative_error:.0%}. "
-            "There is no learning curve: under DP, losses are never released.",
+            "Under DP no subjects are kept back to validate, so the DGN has no learning curve.",
         )
 
 
 def _add_training(page: Page, summary: PopulationSummary) -> None:
     history = summary.history
     if len(history) > 1 and history[0].validation_fd is not None:
-        caption = "Distance on held-back networks (geometric mean over hospitals)."
+        caption = "Distance from validation subjects' own templates to their views."
         page.figure("learning", caption, charts.learning_curve, history, summary.round_kept)
     if len({each.trained for each in history}) > 1:
         caption = (

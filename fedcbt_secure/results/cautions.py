@@ -9,6 +9,7 @@ from ..text import listing
 from .consent import is_protected
 from .contrasts import contrast_cautions
 from .noise import is_noise, template_error
+from .predictor import predictor_cautions
 from .training import training_cautions
 
 UNPROTECTED = "This run was unprotected: its coordinator could read each hospital's updates."
@@ -31,6 +32,7 @@ def cautions(study: Study, outcome: Outcome, population: int) -> Iterator[str]:
             f"The term {listing([term])}, or a level of it, varies within no scanner, so harmonising removed any "
             "effect of it together with the scanners'."
         )
+    yield from predictor_cautions(outcome)
     if outcome.results.get("size") is False:
         yield f"Real hospitals would refuse this study. {too_small(study)}"
 

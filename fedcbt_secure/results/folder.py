@@ -15,6 +15,7 @@ from ..errors import StorageError
 from ..files import array_bytes, converted, csv_bytes, read_json, write_atomically, write_checked_json
 from ..text import listing, slug
 from .norms import NORMS, Norms
+from .predictor import INPUTS, WEIGHTS, TrainedPredictor
 from .records import PopulationResult, StudyResult
 from .stored_cautions import study_cautions
 from .summary import FORMAT, IndexSummary, PopulationSummary, StudySummary
@@ -66,7 +67,7 @@ class Saved:
 def write_result(result: StudyResult, folder: Path) -> None:
     """One population goes into the folder itself, and several into a subfolder each. A summary is written last."""
     _clear(folder)
-    tables = _tables(result)
+    tables = _tables(result) | (result.predictor.files() if result.predictor else {})
     if len(result.populations) == 1:
         _write_population(result.only, folder, tables)
         return
@@ -139,6 +140,16 @@ def _vouched_for(path: Path) -> bytes | None:
     return content
 
 
+def read_predictor(folder: Path) -> TrainedPredictor | None:
+    """From the top of an output folder. None if the study trained none."""
+    summary, files = read_summary(folder), {}
+    for name in (WEIGHTS, INPUTS) if summary.predictor else ():
+        files[name] = (folder / name).read_bytes() if (folder / name).is_file() else b""
+        if summary.checksums.get(name) != hashlib.sha256(files[name]).hexdigest():
+            raise StorageError(f"{folder / name} is missing or was changed. Give the study's whole folder, or restore it.")
+    return summary.predictor and TrainedPredictor.from_files(summary.predictor, files)
+
+
 def require_result_of(fingerprint: str, folder: Path) -> None:
     """Raise unless the folder holds that study's result, whole."""
     for each in population_folders(folder).values() or [folder]:
@@ -201,6 +212,6 @@ def _clear(folder: Path) -> None:
         earlier = []
     for place in (*earlier, folder):
         for path in [
-            path for pattern in (*reversed(_FILES), *_FIGURES, "findings-*.npy") for path in place.glob(pattern)
+            path for pattern in (*reversed(_FILES), *_FIGURES, "findings-*.npy", "predictor*.safetensors", "figures/predictor.*") for path in place.glob(pattern)
         ]:
             path.unlink(missing_ok=True)

@@ -25,6 +25,7 @@ from .contrasts import contrast_summaries, contrast_table
 from .noise import is_noise, template_error
 from .norms import Norms
 from .participants import participants
+from .predictor import TrainedPredictor, predictor_summary, trained_predictor
 from .summary import FORMAT, Names, PopulationSummary, Privacy
 from .training import fit_of, history_of, method_of, model_of
 
@@ -74,6 +75,7 @@ class StudyResult:
     populations: dict[str, PopulationResult]
     contrast: pd.DataFrame | None = field(default=None, repr=False)
     norms: Norms | None = field(default=None, repr=False)
+    predictor: TrainedPredictor | None = field(default=None, repr=False)
 
     @property
     def participants(self) -> pd.DataFrame:
@@ -144,7 +146,7 @@ def result_of(study: Study, outcome: Outcome) -> StudyResult:
             view_means=None if means is None else to_matrix(means),
         )
     norms = Norms.of(outcome.results["norms"]) if "norms" in outcome.results else None
-    return StudyResult(results, contrast, norms=norms)
+    return StudyResult(results, contrast, norms=norms, predictor=trained_predictor(study, outcome))
 
 
 @cache
@@ -179,6 +181,7 @@ def _summary(study: Study, outcome: Outcome, index: int, templates: dict[str, np
         transcript=outcome.head.hex(),
         cautions=tuple(cautions(study, outcome, index)),
         participants=participants(study, outcome),
+        predictor=predictor_summary(study, outcome),
         population=population.name,
         hemisphere=population.hemisphere,
         method=method,

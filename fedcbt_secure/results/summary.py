@@ -74,6 +74,44 @@ class ContrastSummary(msgspec.Struct, frozen=True, kw_only=True):
     falling: dict[Kind, Count] = {}
 
 
+class Calibration(msgspec.Struct, frozen=True):
+    """Held-out subjects with about the same `predicted` probability of a level, and the share `observed` to have it."""
+
+    level: str
+    subjects: Count
+    predicted: float
+    observed: float
+
+
+class PredictorSummary(msgspec.Struct, frozen=True, kw_only=True):
+    """A category has `levels`. For a number, a prediction is `centre` plus `scale` times the model's output.
+
+    `scores` are on the holdout, and `score_error` is the standard error that DP noise gives the first. `losses` has
+    the training loss before each round. `regions` are each hemisphere's, in the order in which the model reads them.
+    """
+
+    target: str
+    unit: str
+    levels: Names
+    centre: float
+    scale: float
+    model: str
+    model_sha256: str
+    widths: tuple[int, ...]
+    seed: int
+    weights: Count
+    is_on_edges: bool
+    atlas: str
+    views: Names
+    regions: dict[str, Names]
+    hospitals: Names
+    holdout_subjects: Count
+    scores: dict[str, float]
+    score_error: Size
+    calibration: tuple[Calibration, ...]
+    losses: tuple[float | None, ...]
+
+
 class StudySummary(msgspec.Struct, frozen=True, kw_only=True):
     """What all populations share. `transcript` is the hash of all sums, which is the same at every party.
 
@@ -95,6 +133,7 @@ class StudySummary(msgspec.Struct, frozen=True, kw_only=True):
     cautions: tuple[str, ...] = ()
     participants: tuple[Participants, ...] = ()
     contrasts: tuple[ContrastSummary, ...] = ()
+    predictor: PredictorSummary | None = None
     checksums: dict[str, str] = {}
 
     def __post_init__(self) -> None:
