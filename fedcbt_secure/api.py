@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .analyses.predict import model_settings
+from .analyses.predict import with_model
 from .arguments import checked
 from .core.settings import Settings
 from .core.study import Study
 from .files import claim_folder
+from .lab.absences import Absences
 from .lab.harmonised_folds import save_each_hospital, with_scanners
 from .lab.local_study import LocalStudy
 from .lab.rehearsal import standing_in
@@ -38,6 +39,8 @@ def simulate(
     range: Declarations = (),
     save_harmonised: str | Path | None = None,
     scanner_column: str | None = None,
+    slow: Mapping[str, int] | None = None,
+    absent: float = 0.0,
     **changes: Any,
 ) -> StudyResult:
     """Run a whole study on this machine: the real coordinator and hospitals, with every mask and check.
@@ -57,13 +60,13 @@ def simulate(
         contrast, range: short for the settings `contrasts` and `ranges`.
         save_harmonised: with `harmonise`, a folder for each hospital's harmonised subjects.
         scanner_column: with `harmonise`, the covariate that tells a hospital's scanners apart.
+        slow: hospitals whose cohorts train only in every so-manieth round, as in {'north': 3}.
+        absent: the chance that a cohort misses a round of training.
 
     Example: `simulate(synthetic_hospitals(3), epsilon=8).template`
     """
     singulars = {name: value for name, value in {"contrast": contrast, "range": range}.items() if value}
-    if isinstance(settings, Settings) and settings.model and not settings.model_sha256:
-        changes.setdefault("model", settings.model)
-    changes |= model_settings(changes.get("model"))
+    changes = with_model(settings, changes)
     sites, planned = Sites.of(hospitals), None if study is None else study_to_rehearse(Path(study))
     settings = Settings.given(settings or (planned.settings if planned else None), changes | singulars)
     require_harmonising(settings, save_harmonised, scanner_column)
@@ -75,6 +78,8 @@ def simulate(
         if not getattr(settings, name) and name not in changes:
             settings = settings.changed(**{name: getattr(sites, name)})
     local = LocalStudy(sites, settings, cohorts=cohorts, least_subjects=least_subjects, device=device)
+    absences = Absences.given(slow, absent)
+    schedule = absences and absences.schedule(local.study)
     for folder in (out, save_harmonised):
         if folder is not None:
             claim_folder(Path(folder), overwrite)
@@ -82,7 +87,7 @@ def simulate(
         observer.planned(local.study)
         if inferred := _inferred(settings, local.study.settings):
             observer.note(f"Declarations inferred from the data, which a real study must state: {inferred}")
-    outcome = local.run(observer, out=None if out is None else Path(out))
+    outcome = local.run(observer, schedule, out=None if out is None else Path(out))
     result = result_of(local.study, outcome)
     if save_harmonised is not None:
         save_each_hospital(local, outcome.results["combat"], Path(save_harmonised))

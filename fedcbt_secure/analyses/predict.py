@@ -1,5 +1,6 @@
 """Training a predictor of a covariate or the group: standardise, train, and score on the holdout."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from ..core.batches import Batch
 from ..core.plan import Release
 from ..core.queries import Analysis, Array, Context, Run
+from ..core.settings import Settings
 from ..core.study import Study
 from ..errors import SettingsError
 from ..learning.inputs import Inputs, Shape
@@ -178,12 +180,14 @@ def predictor_of(study: Study, device: str = "cpu") -> Predictor:
     )
 
 
-def model_settings(model: str | type | None) -> dict[str, Any]:
-    """The settings for a model that the user has named here. A file of their own is run."""
-    if model is None or not isinstance(model, str | type):
-        return {} if model is None else {"model": model}
-    name, sha256 = (model, "") if model in ("", *BUILT_IN) else load_model(model)
-    return {"model": name, "model_sha256": sha256, "model_weights": None}
+def with_model(base: Settings | None, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Changes to settings, with the name and hash of a model that the user has named here. Their own file is run."""
+    is_unread = isinstance(base, Settings) and not base.model_sha256
+    model = changes.get("model", base.model if base and is_unread else None)
+    if not (model and isinstance(model, str | type)):
+        return {name: value for name, value in changes.items() if (name, value is None) != ("model", True)}
+    name, sha256 = (model, "") if model in BUILT_IN else load_model(model)
+    return {**changes, "model": name, "model_sha256": sha256, "model_weights": None}
 
 
 def with_weights_counted(study: Study) -> Study:

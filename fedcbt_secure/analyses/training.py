@@ -77,7 +77,6 @@ def _weighted_root_mean_square(distances: Array, weights: Array) -> Array:
     return np.sqrt(np.nansum(distances**2 * weights, axis=1) / weights.sum(axis=1))
 
 
-
 @dataclass(frozen=True, kw_only=True)
 class LocalEpochs(Trainer):
     """The paper's rounds: each hospital runs its own AdamW, and `W + A U` takes the mean of their changes."""

@@ -22,6 +22,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--folds", type=int, metavar="K", help="folds within each hospital (5)")
     parser.add_argument("--seeds", type=int, metavar="N", help="repeats of the whole cross-validation (1)")
     shared.add_scheduler(parser)
+    shared.add_absences(parser)
+    shared.add_predicting(parser)
     shared.add_harmonising(parser)
     shared.add_settings(parser)
 
@@ -38,6 +40,7 @@ def run(options: argparse.Namespace) -> None:
         return
     settings = shared.settings_from(options)
     folds, seeds = 5 if options.folds is None else options.folds, 1 if options.seeds is None else options.seeds
+    unsteady = {name: value for name in ("slow", "absent") if (value := getattr(options, name))}
     with Progress() as progress:
         evaluation = evaluate(
             sites_from(options),
@@ -48,12 +51,14 @@ def run(options: argparse.Namespace) -> None:
             overwrite=options.overwrite,
             scheduler=options.scheduler,
             observer=progress,
+            slow=dict(options.slow),
+            absent=options.absent,
         )
     finish(
         evaluation,
         options.out,
         "Cross-validation",
-        msgspec.structs.asdict(settings) | {"folds": folds, "seeds": seeds},
+        msgspec.structs.asdict(settings) | {"folds": folds, "seeds": seeds} | unsteady,
     )
 
 
@@ -62,7 +67,8 @@ def finish(evaluation: "Evaluation", out: Path, title: str, settings: Mapping[st
     from ..report.evaluation_report import provenance, save_evaluation
 
     report = save_evaluation(evaluation, out, title, settings)
-    show_table(with_intervals(evaluation.summary), ("population", "strategy", "fd", "excess_percent", "correlation"))
+    summary = with_intervals(evaluation.summary)
+    show_table(summary, [column for column in summary[0] if not column.startswith("kl_")])
     for sentence in provenance(evaluation):
         say(sentence)
     say(f"Report: {report}")
@@ -78,7 +84,7 @@ def _score_template(options: argparse.Namespace) -> None:
     from .loading import reading_like, sites_from
 
     # The seed still deals subjects to hospitals.
-    for name in (*MEANINGS, *HARMONISING, "folds", "seeds", "scheduler"):
+    for name in (*MEANINGS, *HARMONISING, "folds", "seeds", "scheduler", "predict", "predict_on", "model"):
         if name != "seed" and getattr(options, name, None) is not None:
             flag = "--" + name.replace("_", "-")
             raise SettingsError(f"{flag} has no effect with --template, which learns nothing. Leave one of them out.")

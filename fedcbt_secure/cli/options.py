@@ -26,6 +26,18 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="FILE.py:CLASS", help="your copy of the study's own model, if it has one")
 
 
+def add_absences(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("unsteady cohorts, in rounds of training").add_argument
+    add("--slow", type=slowness, action="append", default=[], metavar="HOSPITAL=K", help="trains in every K-th only")
+    add("--absent", type=number, default=0.0, metavar="X", help="the chance that a cohort misses one")
+
+
+def add_predicting(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--predict", metavar="NAME", help=QUESTIONS["predict"])
+    parser.add_argument("--predict-on", choices=CHOICES["predict_on"], help=QUESTIONS["predict_on"])
+    parser.add_argument("--model", metavar="FILE.py:CLASS", help=QUESTIONS["model"])
+
+
 def add_cohorts(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cohort",
@@ -67,9 +79,7 @@ def add_questions(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     add("--range", dest="ranges", action="append", metavar="NAME=LOW:HIGH", help=QUESTIONS["ranges"])
     add("--levels", action="append", metavar="NAME=A,B", help=QUESTIONS["levels"])
     add("--analysis", dest="analyses", type=names, action="extend", metavar="NAME", help=QUESTIONS["analyses"])
-    add("--predict", metavar="NAME", help=QUESTIONS["predict"])
-    add("--predict-on", choices=CHOICES["predict_on"], help=QUESTIONS["predict_on"])
-    add("--model", metavar="FILE.py:CLASS", help=QUESTIONS["model"])
+    add_predicting(group)
     add("--norms", action=argparse.BooleanOptionalAction, help=QUESTIONS["norms"])
     add("--norms-on", choices=CHOICES["norms_on"], help=QUESTIONS["norms_on"])
     add("--norms-group", metavar="GROUP", help=QUESTIONS["norms_group"])
@@ -95,9 +105,9 @@ def add_own_scanners(parser: argparse._ActionsContainer) -> None:
 def settings_from(options: argparse.Namespace, base: Settings | None = None) -> Settings:
     given = {name: value for name in ALL_MEANINGS if (value := getattr(options, name, None)) is not None}
     if "model" in given:
-        from ..analyses.predict import model_settings
+        from ..analyses.predict import with_model
 
-        given |= model_settings(given["model"])
+        given = with_model(base, given)
     return Settings.given(base, given)
 
 
@@ -114,6 +124,11 @@ def merged(assignments: Sequence[tuple[str, list[str]]]) -> dict[str, list[str]]
 
 def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def slowness(text: str) -> tuple[str, int]:
+    name, _, every = text.rpartition("=")
+    return name.strip(), count(every)
 
 
 def widths(text: str) -> list[int]:

@@ -17,6 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     shared.add_output(parser)
     parser.add_argument("--study", type=Path, metavar="FILE", help="rehearse this study file; options change it")
     shared.add_cohorts(parser)
+    shared.add_absences(parser)
     shared.add_device(parser)
     shared.add_questions(parser)
     shared.add_own_scanners(shared.add_harmonising(parser))
@@ -47,6 +48,8 @@ def run(options: argparse.Namespace) -> None:
             least_subjects=options.least_subjects,
             device=options.device,
             observer=progress,
+            slow=dict(options.slow),
+            absent=options.absent,
             save_harmonised=options.save_harmonised,
         )
     show_result(result)

@@ -18,6 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("folder", type=Path, metavar="FOLDER", help="the coordinator's output folder")
     add("--checkpoint", type=Path, metavar="FILE", help="the coordinator's, to check a hospital's folder against")
     add("--study", type=Path, metavar="FILE", help="your own copy of the study file (the one beside the checkpoint)")
+    shared.add_model(parser)
     shared.add_output(parser, required=False)
     parser.epilog = "An earlier release's checkpoint is checked and listed, and --out exports what it holds."
 
@@ -25,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from ..verification.folders import verify
 
-    verification = verify(options.folder, checkpoint=options.checkpoint, study=options.study)
+    verification = verify(options.folder, checkpoint=options.checkpoint, study=options.study, model=options.model)
     say(f"Fingerprint: {verification.fingerprint}")
     for sentence in (*verification.findings, *verification.limits):
         say(sentence)

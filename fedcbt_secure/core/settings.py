@@ -44,9 +44,27 @@ RANGES: dict[str, tuple[type, float, float]] = {
 }
 _SWITCHES = ("early_stopping", "view_means", "harmonise", "norms")
 _MOST_NAMES = {"contrasts": 8, "formulas": 8, "covariates": 16, "outcomes": 256, "analyses": 16}
-_OPTIONAL = ("model_weights", "learning_rate", "rounds", "fraction", "epsilon", "reply_interval", "contrast_on", "holdout", "view_means")
+_OPTIONAL = (
+    "model_weights",
+    "learning_rate",
+    "rounds",
+    "fraction",
+    "epsilon",
+    "reply_interval",
+    "contrast_on",
+    "holdout",
+    "view_means",
+)
 # Settings that have an effect only beside the switch that their name starts with.
-DETAILS = ("predict_on", "harmonise_on", "harmonise_group", "harmonise_formula", "norms_on", "norms_group", "norms_formula")
+DETAILS = (
+    "predict_on",
+    "harmonise_on",
+    "harmonise_group",
+    "harmonise_formula",
+    "norms_on",
+    "norms_group",
+    "norms_formula",
+)
 ONLY_WITH_DP = ("delta", "colluders", "sample_rate", "reply_interval")
 MEANINGS = {
     "method": "dgn, direct, or auto: dgn, unless it cannot fit the networks (functional ones, say), DP is on, or a predictor is trained",

@@ -1,6 +1,6 @@
 """Cross-validation of ways to learn a template, and scores of a saved one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -9,23 +9,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..analyses.predict import with_model
 from ..analyses.scores import templates_of
 from ..arguments import checked
+from ..core.course import Outcome
 from ..core.policy import FEWEST_SUBJECTS
 from ..core.settings import HARMONISING, QUESTIONS, RANGES, Settings
+from ..core.study import Study
 from ..data.subjects import MAX_MAGNITUDE, pooled, to_edges
 from ..errors import DataError, SettingsError
 from ..learning import scores
 from ..learning.median import geometric_median
+from ..learning.own_model import is_own
 from ..learning.scaled import Scaled, study_divisors
 from ..nodes.observer import Observer
 from ..results.folder import read_result
+from .absences import Absences
 from .counterparts import counterparts
 from .declarations import with_declarations
 from .harmonised_folds import fold_of
 from .intervals import Record, summarised
 from .kept_runs import Lasting, Run
 from .local_study import LocalStudy
+from .predictor_folds import fold_settings, prediction_scores, predictions_for
 from .runner import Runner
 from .sites import Hospitals, Sites
 
@@ -43,6 +49,7 @@ class Strategy:
     settings: Settings
     who: str = "cohorts"
     harmonised_by: Settings | None = None
+    absences: Absences | None = None
 
 
 @dataclass(frozen=True)
@@ -74,25 +81,53 @@ def evaluate(
     overwrite: bool = False,
     scheduler: str | None = None,
     observer: Observer | None = None,
+    slow: Mapping[str, int] | None = None,
+    absent: float = 0.0,
     **changes: Any,
 ) -> Evaluation:
-    """Cross-validate a configuration beside its baselines. With `out`, finished runs are kept there."""
-    settings, sites = Settings.given(settings, changes), Sites.of(hospitals)
-    if settings.harmonise and not settings.covariates and "covariates" not in changes:
+    """Cross-validate a configuration beside its baselines. With `out`, finished runs are kept there.
+
+    The arguments are `simulate`'s. With `predict`, the predictor is scored in place of the templates. Where cohorts
+    are `slow` or `absent`, or a fraction of them trains, temporal and plain weighting are both run.
+
+    Example: `evaluate(synthetic_hospitals(6, 40), absent=0.3, folds=3).summary`
+    """
+    settings, sites = Settings.given(settings, with_model(settings, changes)), Sites.of(hospitals)
+    if (settings.harmonise or settings.predict) and not settings.covariates and "covariates" not in changes:
         settings = settings.changed(covariates=sites.covariates)
     settings = with_declarations(sites, settings)
     # A baseline learns templates and nothing else: one hospital alone could answer no other question.
     exact = settings.changed(
         epsilon=None, protocol="pairwise", **{name: getattr(Settings(), name) for name in QUESTIONS | HARMONISING}
     )
-    strategies = [
-        Strategy("federated", settings),
-        Strategy("direct", settings.changed(method="direct")),
-        Strategy("alone", exact, "alone", settings if settings.harmonise else None),
-        Strategy("pooled", exact, "pooled", settings if settings.harmonise else None),
-    ]
-    with Runner(out, scheduler=scheduler, observer=observer) as runner:
+    strategies = [Strategy("federated", settings, absences=Absences.given(slow, absent))]
+    if strategies[0].absences or (settings.fraction or 1) < 1:
+        other = "plain" if settings.aggregation == "temporal" else "temporal"
+        strategies.append(
+            replace(strategies[0], name=f"federated, {other}", settings=settings.changed(aggregation=other))
+        )
+    strategies += (
+        _predictor_baselines(settings)
+        if settings.predict
+        else [
+            Strategy("direct", settings.changed(method="direct")),
+            Strategy("alone", exact, "alone", settings if settings.harmonise else None),
+            Strategy("pooled", exact, "pooled", settings if settings.harmonise else None),
+        ]
+    )
+    if scheduler and is_own(settings.model):
+        raise SettingsError("Your own model is never sent to other machines. Leave out --scheduler.")
+    with Runner(out, scheduler=scheduler, observer=observer, has_workers=not is_own(settings.model)) as runner:
         return cross_validate(sites, strategies, folds, seeds, runner, overwrite)
+
+
+def _predictor_baselines(settings: Settings) -> list[Strategy]:
+    """What the study gives up: by DP and by not pooling, and against the simplest model."""
+    exact = settings.changed(epsilon=None, protocol="pairwise", fraction=None)
+    linear = settings.changed(model="", model_sha256="", model_weights=None, widths=(), learning_rate=None)
+    return [Strategy("pooled, without DP", exact, "pooled"), Strategy("linear", linear)][
+        : 2 - (settings.model in ("", "linear"))
+    ]
 
 
 @checked(data=["hospitals"])
@@ -142,6 +177,11 @@ def cross_validate(
     check_folds(sites, strategies[0].settings, folds)
     runner.claim(overwrite, sites, strategies, folds, seeds)
     splits = [(fold, folds, first_seed + seed) for seed in range(seeds) for fold in range(folds)]
+    if strategies[0].settings.predict:
+        rows = runner.map(
+            "learning", [Run(_predict_fold, (sites, split, each)) for split in splits for each in strategies]
+        )
+        return Evaluation(rows, summarised(rows, ("target", "strategy"), list(rows[0])[4:]))
     learnt = iter(runner.map("learning", [_learning(sites, split, each) for split in splits for each in strategies]))
     harmonising = [each.settings for each in strategies[:1] if each.settings.harmonise]
     runs = [
@@ -175,28 +215,40 @@ def shared_divisors(sites: Sites) -> np.ndarray:
 def learn_fold(sites: Sites, split: tuple[int, int, int], strategy: Strategy) -> list[list[np.ndarray]]:
     """Templates by population: one for all hospitals, or one for each. Test subjects are dropped first."""
     training, _ = fold_of(sites, split, strategy.harmonised_by)
-    settings, divisors = strategy.settings.changed(seed=split[2]), shared_divisors(training)
+    outcomes = [outcome for _, outcome in _studies(training, strategy, strategy.settings.changed(seed=split[2]))]
+    return [
+        [[*templates_of(outcome.results, index).values()][-1] for outcome in outcomes]
+        for index in range(len(sites.populations))
+    ]
+
+
+def _studies(training: Sites, strategy: Strategy, settings: Settings) -> Iterator[tuple[Study, Outcome]]:
     if strategy.who == "alone":
         studies = [replace(training, holdings={name: held}) for name, held in training.holdings.items()]
     elif strategy.who == "pooled":
         studies = [replace(training, holdings={"pool": training.pooled()})]
     else:
         studies = [training]
-    outcomes = [
-        LocalStudy(
+    divisors = None if strategy.who == "cohorts" else shared_divisors(training)
+    for each in studies:
+        local = LocalStudy(
             each,
             settings,
             cohorts=None if strategy.who == "cohorts" else [[name] for name in each.holdings],
             least_subjects=FEWEST_SUBJECTS,
             unprotected=strategy.who != "cohorts",
-            divisors=None if strategy.who == "cohorts" else divisors,
-        ).run()
-        for each in studies
-    ]
-    return [
-        [[*templates_of(outcome.results, index).values()][-1] for outcome in outcomes]
-        for index in range(len(sites.populations))
-    ]
+            divisors=divisors,
+        )
+        yield local.study, local.run(schedule=strategy.absences and strategy.absences.schedule(local.study))
+
+
+def _predict_fold(sites: Sites, split: tuple[int, int, int], strategy: Strategy) -> Record:
+    training, test = sites.as_groups().fold(*split)
+    ((study, outcome),) = _studies(training, strategy, fold_settings(strategy.settings).changed(seed=split[2]))
+    pairs = [pair for held in test.holdings.values() for pair in predictions_for(study, outcome, held)]
+    found = prediction_scores(*map(np.concatenate, zip(*pairs, strict=True)))
+    names = {"target": study.settings.predict, "strategy": strategy.name, "seed": split[2], "fold": split[0] + 1}
+    return names | {name: float(score) for name, score in found.items()}
 
 
 def _score_fold(

@@ -39,12 +39,18 @@ class Runner:
     """
 
     def __init__(
-        self, out: str | Path | None = None, *, scheduler: str | None = None, observer: Observer | None = None
+        self,
+        out: str | Path | None = None,
+        *,
+        scheduler: str | None = None,
+        observer: Observer | None = None,
+        has_workers: bool = True,
     ) -> None:
         self.inherited: Counter[str] = Counter()
         self._out = None if out is None else Path(out)
         self._kept: KeptRuns | None = None
         self._scheduler, self._observer = scheduler, observer or Observer()
+        self._has_workers = has_workers
         self._workers: Executor | None = None
         self._cleanup = ExitStack()
 
@@ -77,7 +83,7 @@ class Runner:
         return [values[index] for index in range(len(runs))]
 
     def _finished(self, runs: dict[int, Run]) -> Iterator[tuple[int, str]]:
-        if not runs or (not self._scheduler and min(len(runs), available_cores()) == 1):
+        if not (runs and self._has_workers) or (not self._scheduler and min(len(runs), available_cores()) == 1):
             yield from ((index, _perform(run, is_one_of_many=False)) for index, run in runs.items())
             return
         self._workers = self._workers or self._cleanup.enter_context(

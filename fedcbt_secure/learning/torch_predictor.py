@@ -141,7 +141,9 @@ class TorchPredictor(Predictor):
 
     def _weights(self, change: Array) -> dict[str, Tensor]:
         parts = torch.tensor(change, device=self._device).split([each.numel() for each in self._initial.values()])
-        return {name: each + part.view_as(each) for (name, each), part in zip(self._initial.items(), parts, strict=True)}
+        return {
+            name: each + part.view_as(each) for (name, each), part in zip(self._initial.items(), parts, strict=True)
+        }
 
     def _tensors(self, examples: Examples) -> tuple[Tensor, Tensor]:
         edges = torch.from_numpy(examples.edges()).to(self._device).transpose(1, 2)

@@ -13,6 +13,7 @@ from .page import Page
 from .publishing import POOLED
 
 FORMAT = 1
+_INTERVALS = "Intervals are 95% t-intervals over folds and seeds. Folds share training subjects, so they run narrow."
 
 
 def provenance(evaluation: Evaluation) -> list[str]:
@@ -36,6 +37,22 @@ def save_evaluation(evaluation: Evaluation, out: Path, title: str, settings: Map
         },
     )
     page = Page(out, title, POOLED, cautions=provenance(evaluation))
+    if "target" in evaluation.summary[0]:
+        page.add(
+            "text", f"Each fold's predictor is scored on the test subjects of all hospitals together. {_INTERVALS}"
+        )
+        page.table(with_intervals(evaluation.summary))
+    else:
+        _add_templates(page, evaluation)
+    page.add("heading", "To run it again")
+    page.add(
+        "text",
+        assignments({**settings, **versions()}),
+    )
+    return page.save()
+
+
+def _add_templates(page: Page, evaluation: Evaluation) -> None:
     page.add(
         "list",
         [
@@ -43,7 +60,7 @@ def save_evaluation(evaluation: Evaluation, out: Path, title: str, settings: Map
             "Excess is FD over that of the floor, the geometric median of the pooled views. Correlation is with the "
             "floor.",
             "KL is the divergence of the template's centralities from the test subjects' mean ones. Lower is better.",
-            "Intervals are 95% t-intervals over folds and seeds. Folds share training subjects, so they run narrow.",
+            _INTERVALS,
         ],
     )
     page.table(with_intervals(evaluation.summary))
@@ -52,9 +69,3 @@ def save_evaluation(evaluation: Evaluation, out: Path, title: str, settings: Map
     page.add("heading", "FD by view")
     views = [column for column in evaluation.results[0] if column.startswith("fd_")]
     page.table(summarised(evaluation.results, ("population", "strategy"), views), ("population", "strategy", *views))
-    page.add("heading", "To run it again")
-    page.add(
-        "text",
-        assignments({**settings, **versions()}),
-    )
-    return page.save()

@@ -146,7 +146,9 @@ def read_predictor(folder: Path) -> TrainedPredictor | None:
     for name in (WEIGHTS, INPUTS) if summary.predictor else ():
         files[name] = (folder / name).read_bytes() if (folder / name).is_file() else b""
         if summary.checksums.get(name) != hashlib.sha256(files[name]).hexdigest():
-            raise StorageError(f"{folder / name} is missing or was changed. Give the study's whole folder, or restore it.")
+            raise StorageError(
+                f"{folder / name} is missing or was changed. Give the study's whole folder, or restore it."
+            )
     return summary.predictor and TrainedPredictor.from_files(summary.predictor, files)
 
 
@@ -212,6 +214,14 @@ def _clear(folder: Path) -> None:
         earlier = []
     for place in (*earlier, folder):
         for path in [
-            path for pattern in (*reversed(_FILES), *_FIGURES, "findings-*.npy", "predictor*.safetensors", "figures/predictor.*") for path in place.glob(pattern)
+            path
+            for pattern in (
+                *reversed(_FILES),
+                *_FIGURES,
+                "findings-*.npy",
+                "predictor*.safetensors",
+                "figures/predictor.*",
+            )
+            for path in place.glob(pattern)
         ]:
             path.unlink(missing_ok=True)

@@ -57,7 +57,11 @@ class TrainedPredictor:
 
     @checked(data=["subjects"])
     def predict(
-        self, subjects: Subjects | Mapping[str, Subjects], *, model: str | Path | type | None = None, device: str = "cpu"
+        self,
+        subjects: Subjects | Mapping[str, Subjects],
+        *,
+        model: str | Path | type | None = None,
+        device: str = "cpu",
     ) -> pd.DataFrame:
         """The columns `subject` and `prediction`, and for a category `probability_LEVEL` for each level.
 
@@ -105,7 +109,10 @@ class TrainedPredictor:
             given = dict(zip(summary.regions, given.values(), strict=True))
         if lacking := [name for name in summary.regions if name not in given]:
             raise DataError(f"The predictor reads {listing(summary.regions)}, and the data lacks {listing(lacking)}.")
-        own = [given[name].aligned(each, summary.views, summary.atlas, "the study") for name, each in summary.regions.items()]
+        own = [
+            given[name].aligned(each, summary.views, summary.atlas, "the study")
+            for name, each in summary.regions.items()
+        ]
         if not (summary.is_on_edges or all(each.morphological for each in own)):
             raise DataError("The predictor reads regional measures, and this data holds matrices. Give the measures.")
         places = {subject: place for place, subject in enumerate(dict.fromkeys(i for each in own for i in each.ids))}

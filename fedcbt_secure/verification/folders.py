@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ..analyses.plan import analyses_of
+from ..analyses.predict import require_model
 from ..analyses.study_file import read_study
 from ..arguments import checked
 from ..core.course import Course, Rehearsal
@@ -25,7 +26,8 @@ from ..lab.local_study import SIMULATION
 from ..nodes.coordinator import checkpoint as checkpoints
 from ..nodes.coordinator.checkpoint import Checkpoint
 from ..nodes.coordinator.evidence import LISTING, STUDY, listing_of
-from ..results.folder import SUMMARY, population_folders, read_result, write_result
+from ..results.folder import SUMMARY, population_folders, read_predictor, read_result, write_result
+from ..results.predictor import WEIGHTS
 from ..results.records import result_of, versions
 from ..results.summary import FORMAT
 from ..secagg import party
@@ -63,7 +65,11 @@ class _Outsider:
 
 @checked()
 def verify(
-    folder: str | Path, *, checkpoint: str | Path | None = None, study: str | Path | None = None
+    folder: str | Path,
+    *,
+    checkpoint: str | Path | None = None,
+    study: str | Path | None = None,
+    model: str | None = None,
 ) -> Verification:
     """Check that all that a study published follows from the transcript that its hospitals signed.
 
@@ -73,6 +79,7 @@ def verify(
         folder: the coordinator's output folder, or a simulation's. An earlier release's checkpoint is only listed.
         checkpoint: the coordinator's checkpoint.msgpack, to check a hospital's folder against.
         study: your own copy of the study file, in place of the one beside the checkpoint.
+        model: the study's own model as 'FILE.py:CLASS', which is then run. Without it, its weights are not checked.
 
     Example: `verify("result").fingerprint`
     """
@@ -92,6 +99,8 @@ def verify(
     stated = read_study(study_path)
     if not checkpoints.is_checkpoint_of(path, stated):
         raise NotVerified(f"{study_path} was changed, or is not the study whose transcript {path} holds.")
+    if model:
+        require_model(stated, model)
     with Checkpoint(stated, path, is_read_only=True) as held, tempfile.TemporaryDirectory() as scratch:
         return _Verifying(stated, held, folder, Path(scratch)).run(path)
 
@@ -139,7 +148,13 @@ class _Verifying:
             yield f"{path} has no signature by {listing(unsigned, 20)}. For one, run it and the coordinator again."
 
     def _result_faults(self) -> Iterator[str]:
-        write_result(result_of(self._study, self._transcript.course.outcome), self._scratch)
+        result = result_of(self._study, self._transcript.course.outcome)
+        if result.predictor and not result.predictor.weights and (published := read_predictor(self._folder)):
+            result.predictor.weights.update(published.weights)
+            self._limits.append(
+                f"{WEIGHTS} starts from the study's own model. To check it too, name that with --model."
+            )
+        write_result(result, self._scratch)
         self._files = _files_in(self._scratch)
         for name in self._files:
             if not (published := self._folder / name).is_file():

@@ -22,6 +22,9 @@ from fedcbt_secure.lab.local_study import LocalStudy
 # Settings beside epsilon, the covariates age and sex, the groups case and control, and the outcome icv.
 # `data` holds keywords of `sites`.
 PLANS = {
+    "a DGN": {"method": "dgn", "rounds": 2, "widths": [4, 4], "data": {"differing": True}},
+    "a predictor of age": {"predict": "age", "rounds": 2},
+    "a graph network for the group": {"predict": "group", "model": "graph", "rounds": 2, "data": {"as_matrices": True}},
     "templates": {"view_means": True, "holdout": 0.4},
     "norms": {"norms": True, "norms_on": "edges", "norms_group": "control", "data": {"differing": True}},
     "matrices": {"view_means": True, "data": {"as_matrices": True}},

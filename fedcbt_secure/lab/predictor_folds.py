@@ -1,0 +1,52 @@
+"""One fold of a predictor's cross-validation: train without the test subjects, and score on all of them together."""
+
+import numpy as np
+
+from ..core.course import Outcome
+from ..core.settings import RANGES, Settings
+from ..core.study import Study
+from ..errors import DataError
+from ..results.predictor import trained_predictor
+from .sites import Held
+
+
+def fold_settings(settings: Settings) -> Settings:
+    """The fold is the test, so the study keeps back as few as it can."""
+    return settings.changed(holdout=RANGES["holdout"][1], view_means=False, method="direct")
+
+
+def predictions_for(study: Study, outcome: Outcome, held: Held) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each group at one hospital: what was observed [n], and the predictions [n] or probabilities [n, levels]."""
+    predictor, found = trained_predictor(study, outcome), []
+    assert predictor
+    name, levels = predictor.summary.target, predictor.summary.levels
+    for place, group in enumerate(study.groups):
+        parts = [subjects for key, subjects in held.items() if key.group == group and len(subjects)]
+        if not parts:
+            continue
+        frame = predictor.predict({key.hemisphere: each for key, each in held.items() if key.group == group})
+        observed = np.full(len(frame), float(place))
+        if variable := study.variables.get(name):
+            cells = {
+                subject: cell
+                for each in parts
+                for own, column in each.covariates.items()
+                if own.casefold() == name.casefold()
+                for subject, cell in zip(each.ids, column, strict=True)
+            }
+            observed = variable.coded([cells[subject] for subject in frame.subject], list(frame.subject))
+        found.append((observed, frame.iloc[:, 2:].to_numpy() if levels else frame.prediction.to_numpy()))
+    return found
+
+
+def prediction_scores(observed: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    from scipy.stats import mannwhitneyu
+
+    if np.ptp(observed) == 0 or not np.isfinite(predicted).all():
+        raise DataError("A fold cannot be scored: all its targets are equal, or the model failed. Use fewer folds.")
+    if predicted.ndim == 1:
+        errors = predicted - observed
+        return {"r_squared": 1 - np.mean(errors**2) / observed.var(), "mean_absolute_error": np.abs(errors).mean()}
+    sides = [(own[observed == level], own[observed != level]) for level, own in enumerate(predicted.T)]
+    areas = [mannwhitneyu(cases, others).statistic / len(cases) / len(others) for cases, others in sides if len(cases)]
+    return {"auc": np.mean(areas), "error_rate": np.mean(predicted.argmax(axis=1) != observed)}
