@@ -24,13 +24,12 @@ from .rounds import Fit, Learner, Trainer
 from .standardising import Target, panels_in
 
 # Under DP, against about 1 for the templates.
-_STANDARDISING_WEIGHT, _TRAINING_WEIGHT, _HOLDOUT_WEIGHT = 1.5, 16.0, 2.5
+_STANDARDISING_WEIGHT, _TRAINING_WEIGHT, _HOLDOUT_WEIGHT = 2.0, 16.0, 2.5
 _ROUNDS = 100
 # Adam moves all weights about equally, so the rate is this over the root of their number.
-_STEP, _LARGEST_RATE = 0.2, 0.03
+_STEP, _LARGEST_RATE = 0.3, 0.03
 # In the model's slopes. Without DP, only a gradient that would swamp a round is cut.
 _NOISED_CLIP, _EXACT_CLIP = 1.0, 8.0
-_WEIGHT_DECAY = 0.0
 
 
 @dataclass(eq=False)
@@ -145,7 +144,6 @@ class Predict(Analysis):
             by_group=False,
             rounds=settings.rounds or _ROUNDS,
             learning_rate=settings.learning_rate or min(_LARGEST_RATE, _STEP / self._size**0.5),
-            weight_decay=_WEIGHT_DECAY,
             sample_rate=settings.sample_rate,
             values_a_subject=max(self._size, in_layers, shape.views * shape.features),
         )
@@ -209,6 +207,6 @@ def require_model(study: Study, model: str | None, device: str = "cpu") -> None:
         load_model(model, (settings.model, settings.model_sha256))
     if (size := predictor_of(study, device).size) != settings.model_weights:
         raise SettingsError(
-            f"The model has {size:,} weights here, and {settings.model_weights or 0:,} in the study. Install the lead's "
-            "versions of torch and torch-geometric."
+            f"The model has {size:,} weights here, and {settings.model_weights or 0:,} in the study. Install the "
+            "lead's versions of torch and torch-geometric."
         )

@@ -99,7 +99,6 @@ class Trainer:
     patience: int = 0
     tolerance: float = 0.0
     sample_rate: float = 0.0
-    weight_decay: float = 0.0
     values_a_subject: int = 0
 
     def releases(self, weight: float, seconds: float) -> list[Release]:
@@ -272,14 +271,14 @@ class Trainer:
         else:
             alphas = trained / max(1, trained.sum())
         if trained.any():
-            move, each.adam = self._move(fit.weights, each.adam, total * (alphas[trained].sum() / trained.sum()), done)
+            move, each.adam = self._move(each.adam, total * (alphas[trained].sum() / trained.sum()), done)
             fit.weights = (fit.weights + move).astype(np.float32)
         names = tuple(name for name in holders if name in hospitals)
         fit.history.append(Round(names, dict(zip(holders, alphas.tolist(), strict=True)), loss))
 
-    def _move(self, weights: Array, adam: Adam, mean: Array, done: int) -> tuple[Array, Adam]:
+    def _move(self, adam: Adam, mean: Array, done: int) -> tuple[Array, Adam]:
         move, adam = adam.step(-mean)
-        return (move - self.weight_decay * weights) * (self.learning_rate * warm_up_and_decay(done, self.rounds)), adam
+        return move * (self.learning_rate * warm_up_and_decay(done, self.rounds)), adam
 
 
 def validating(batch: Batch, share: float) -> Array:

@@ -20,7 +20,8 @@ _FARTHEST = 4.0
 _MEAN_DEVIATION = (2 / np.pi) ** 0.5  # of a standard normal
 # Large regions vary more. In mean edge weights, this is added to a centre to guess its feature's scale.
 _LEAST_SIZE = 0.3
-_VIEW_STEPS, _FEATURE_STEPS = 3, 3
+_VIEW_STEPS, _FEATURE_STEPS = 4, 3
+_COUNT_WEIGHT, _TARGET_WEIGHT = 0.35, 0.6
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,8 @@ def releases(shape: Shape, weight: float) -> list[Release]:
     what, values = "the means and spreads of a predictor's inputs and target", shape.views * shape.features
     seconds = 2e-5 + 4e-8 * values
     return [
-        Release(name="views", what=what, values=shape.views + 1, steps=_VIEW_STEPS, weight=weight / 5, seconds=seconds),
-        Release(name="features", what=what, values=2 * values, steps=_FEATURE_STEPS, weight=weight, seconds=seconds),
+        Release(name="views", what=what, values=shape.views + 2, steps=_VIEW_STEPS, weight=weight / 3, seconds=seconds),
+        Release(name="features", what=what, values=2 * values + 1, steps=_FEATURE_STEPS, weight=weight, seconds=seconds),
     ]
 
 
@@ -54,12 +55,12 @@ def standardise(networks: Networks, shape: Shape, target: Target) -> Run[tuple[I
     """`target` starts from the middle of its declared range, with half of that as its scale."""
     nothing = np.zeros((shape.views, shape.features))
     inputs = Inputs(shape, networks.divisors, nothing, nothing + 1)
-    for _ in range(2):
+    for _ in range(_VIEW_STEPS - 1):
         # Through asinh, a level of a thousand takes as few steps as a level of one.
         levels, middle = yield from _of_views(networks, inputs, target, _level, lambda targets: targets)
-        centres = inputs.centres + inputs.scales * np.sinh(3 * np.clip(levels, -8, 8))
-        inputs = replace(inputs, centres=centres, scales=np.maximum(1.3, 0.1 * np.abs(centres)))
-        target = _moved(target, np.clip(middle, -1, 1), 0.7)
+        move = inputs.scales * np.sinh(3 * np.clip(levels, -8, 8))
+        inputs = replace(inputs, centres=inputs.centres + move, scales=np.maximum(1.3, 0.15 * np.abs(move)))
+        target = _moved(target, np.clip(middle, -1, 1), 0.8)
     (means,) = yield from _of_features(networks, inputs, [_bounded])
     centres = inputs.centres + inputs.scales * means
     sizes = np.abs(centres) + _LEAST_SIZE
@@ -79,15 +80,14 @@ def _of_views(
 ) -> Run[tuple[Array, float]]:
     """The means [V, 1] of a function of each view's features, and that of a function of the target."""
     views = inputs.shape.views
-    gains = np.append(np.full(views, views**-0.5), 0 if target.levels else 0.6)
+    gains = np.append(np.full(views, views**-0.5), 0 if target.levels else _TARGET_WEIGHT)
 
     def rows(batch: Batch) -> Array:
         values = of_view(inputs.deviations(panels_in(batch, inputs.shape)))
         return np.nan_to_num(np.column_stack([values, of_target(target.of(batch))])) * gains
 
-    total = yield Total(release="views", length=views + 1, rows=rows, subjects="training", in_batches=True)
-    means = total.values[:-1] / gains[0] / _counts(networks)
-    return means[:, None], float(total.values[-1] / 0.6 / max(networks.subjects.sum(), 1))
+    means, _ = yield from _mean_row("views", views + 1, rows)
+    return means[:-1, None] / gains[0] / _shares(networks), float(means[-1] / _TARGET_WEIGHT)
 
 
 def _of_features(networks: Networks, inputs: Inputs, functions: list[Callable[[Array], Array]]) -> Run[Array]:
@@ -99,16 +99,30 @@ def _of_features(networks: Networks, inputs: Inputs, functions: list[Callable[[A
         deviations = inputs.deviations(panels_in(batch, inputs.shape))
         return gain * np.nan_to_num(np.hstack([each(deviations) for each in functions])).reshape(len(batch), -1)
 
-    total = yield Total(release="features", length=length, rows=rows, subjects="training", in_batches=True)
-    unit = 1 / gain / _counts(networks)[:, None]
-    means = total.values.reshape(len(functions), *inputs.centres.shape) * unit
+    means, noise = yield from _mean_row("features", length, rows)
+    unit = 1 / gain / _shares(networks)
+    means = means.reshape(len(functions), *inputs.centres.shape) * unit
     of_views = means.mean(axis=2, keepdims=True)
-    trust = np.maximum(0, 1 - (total.noise * unit) ** 2 / (means.var(axis=2, keepdims=True) + 1e-30))
+    trust = np.maximum(0, 1 - (noise * unit) ** 2 / (means.var(axis=2, keepdims=True) + 1e-30))
     return of_views + trust * (means - of_views)
 
 
-def _counts(networks: Networks) -> Array:
-    return np.maximum(networks.counts.sum(axis=0), 1)
+def _mean_row(release: str, length: int, rows: Callable[[Batch], Array]) -> Run[tuple[Array, float]]:
+    """With its noise. Each row carries its own count, so clipping leaves a weighted mean."""
+    total = yield Total(
+        release=release,
+        length=length + 1,
+        rows=lambda batch: [rows(batch), np.full((len(batch), 1), _COUNT_WEIGHT)],
+        subjects="training",
+        in_batches=True,
+    )
+    subjects = max(total.values[-1], 3 * total.noise, _COUNT_WEIGHT) / _COUNT_WEIGHT
+    return total.values[:-1] / subjects, total.noise / subjects
+
+
+def _shares(networks: Networks) -> Array:
+    """[V, 1]: of the subjects, those who have each view."""
+    return np.clip(networks.counts.sum(axis=0) / networks.subjects.sum(), 0.03, 1)[:, None]
 
 
 def _moved(target: Target, shift: float, factor: float) -> Target:

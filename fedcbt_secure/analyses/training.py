@@ -138,7 +138,7 @@ class LocalEpochs(Trainer):
     def _rate(self, done: int) -> float:
         return self.learning_rate * (1 if self.recipe.is_published else warm_up_and_decay(done, self.rounds))
 
-    def _move(self, weights: Array, adam: Adam, mean: Array, done: int) -> tuple[Array, Adam]:
+    def _move(self, adam: Adam, mean: Array, done: int) -> tuple[Array, Adam]:
         return mean * self._rate(done), adam
 
 

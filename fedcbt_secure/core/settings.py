@@ -67,7 +67,7 @@ DETAILS = (
 )
 ONLY_WITH_DP = ("delta", "colluders", "sample_rate", "reply_interval")
 MEANINGS = {
-    "method": "dgn, direct, or auto: dgn, unless it cannot fit the networks (functional ones, say), DP is on, or a predictor is trained",
+    "method": "dgn, direct, or auto: dgn, but not with DP, with a predictor, or for networks that it cannot fit",
     "recipe": "default, or paper: Fed-CBT as published",
     "rounds": "most training rounds (100; 750 for the paper's recipe without DP)",
     "fraction": "share of the cohorts that train in a round (1; for the paper's recipe 1/3, or 0.91 if plain)",

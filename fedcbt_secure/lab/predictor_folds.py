@@ -20,11 +20,10 @@ def predictions_for(study: Study, outcome: Outcome, held: Held) -> list[tuple[np
     predictor, found = trained_predictor(study, outcome), []
     assert predictor
     name, levels = predictor.summary.target, predictor.summary.levels
-    for place, group in enumerate(study.groups):
-        parts = [subjects for key, subjects in held.items() if key.group == group and len(subjects)]
-        if not parts:
-            continue
-        frame = predictor.predict({key.hemisphere: each for key, each in held.items() if key.group == group})
+    for place in range(len(study.groups)):
+        populations = [study.populations[panel.populations[place]].name for panel in study.panels]
+        parts = [held[each] for each in populations]
+        frame = predictor.predict(dict(zip(predictor.summary.regions, parts, strict=True)))
         observed = np.full(len(frame), float(place))
         if variable := study.variables.get(name):
             cells = {

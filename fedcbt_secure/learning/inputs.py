@@ -40,7 +40,7 @@ class Shape:
         return np.hstack([pairs, pairs[::-1]])
 
     def nodes(self, features: Array) -> Array:
-        """[n, R, V] from [n, V, features]. Where those are edges, a region gets their sum over the root of their count."""
+        """[n, R, V] from [n, V, features]. Of edges, a region gets their sum over the root of their count."""
         if self.is_on_edges:
             parts = map(to_matrix, np.split(features, np.cumsum(self.edges)[:-1], axis=2))
             features = np.concatenate([each.sum(axis=3) / (each.shape[3] - 1) ** 0.5 for each in parts], axis=2)

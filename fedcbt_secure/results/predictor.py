@@ -188,7 +188,7 @@ def predictor_cautions(outcome: Outcome) -> Iterator[str]:
             "target, and more under DP. Add subjects, or raise --holdout."
         )
     elif error > _USELESS_SCORE_ERROR:
-        yield f"DP noise leaves the predictor's score uncertain by {error:.2f}. Judge it on other subjects, with `score`."
+        yield f"DP noise leaves the predictor's score uncertain by {error:.2f}. Judge it on other subjects."
     elif scores.get("r_squared", 1) <= 0 or scores.get("auc", 1) <= 0.5:
         yield "On the holdout, the predictor does no better than a guess that ignores the brain."
 

@@ -18,7 +18,6 @@ from fedcbt_secure.learning.predictors import Examples
 from fedcbt_secure.learning.torch_predictor import TorchPredictor
 from graph_models import LAYERS, Dense, OneLayer, looped
 
-FROZEN = 0
 SHAPE = Shape((5, 4), 2, 1)
 RANDOM = np.random.default_rng(1)
 FEATURES, EDGES = RANDOM.standard_normal((6, 2, 9), np.float32), RANDOM.random((6, 2, 16), np.float32)
@@ -77,7 +76,7 @@ def test_a_models_own_loss_is_used():
     np.testing.assert_allclose(gradients(predictor(Absolute))[0] ** 2, gradients(predictor(Dense))[0], rtol=1e-4)
 
 
-def test_initial_weights_follow_from_the_seed_and_not_from_torch(monkeypatch):
+def test_initial_weights_are_a_frozen_function_of_the_seed():
     class Drawn(Dense):
         def __init__(self, regions, views):
             super().__init__(regions, views)
@@ -90,7 +89,7 @@ def test_initial_weights_follow_from_the_seed_and_not_from_torch(monkeypatch):
         return (model := predictor(Drawn, seed=seed)).state_dict(np.zeros(model.size, np.float32))
 
     first, other = weights(0), weights(1)
-    assert first["extra"][0] == pytest.approx(FROZEN, abs=1e-6) and first["extra"].std() == pytest.approx(0.1, rel=0.1)
+    assert first["extra"][0] == pytest.approx(3.0029967, abs=1e-6) and first["extra"].std() == pytest.approx(0.1, rel=0.1)
     assert not any(np.array_equal(first[name], other[name]) for name in first)
 
 
