@@ -46,8 +46,12 @@ def run_process(command: Sequence[object], folder: Path | None = None) -> tuple[
 
 def first_release(folder: Path, *more: str) -> Path:
     """The source of 0.1.0, from this repository's history, as a baseline."""
+    return release(folder, "17c5dce", *more)
+
+
+def release(folder: Path, commit: str, *more: str) -> Path:
     archive = subprocess.run(
-        ["git", "archive", "17c5dce", "fedcbt_secure", *more], cwd=ROOT, capture_output=True, check=True
+        ["git", "archive", commit, "fedcbt_secure", *more], cwd=ROOT, capture_output=True, check=True
     )
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")

@@ -7,6 +7,7 @@ from typing import Any
 
 from .analyses.predict import with_model
 from .arguments import checked
+from .core.course import Outcome
 from .core.settings import Settings
 from .core.study import Study
 from .files import claim_folder
@@ -16,6 +17,7 @@ from .lab.local_study import LocalStudy
 from .lab.rehearsal import standing_in
 from .lab.sites import Hospitals, Sites
 from .nodes.observer import Observer
+from .results.folder import write_result
 from .results.harmonised import require_harmonising
 from .results.records import StudyResult, result_of
 
@@ -88,18 +90,35 @@ def simulate(
         if inferred := _inferred(settings, local.study.settings):
             observer.note(f"Declarations inferred from the data, which a real study must state: {inferred}")
     outcome = local.run(observer, schedule, out=None if out is None else Path(out))
-    result = result_of(local.study, outcome)
+    result = result_of(local.study, outcome, _in_notebook)
     if save_harmonised is not None:
         save_each_hospital(local, outcome.results["combat"], Path(save_harmonised))
     if out is not None:
-        save(result, out, overwrite=True)
+        _save_with_sites(result, local, outcome, Path(out))
     return result
+
+
+def _save_with_sites(result: StudyResult, local: LocalStudy, outcome: Outcome, out: Path) -> None:
+    from .lab.own_fit import own_fit
+    from .report.own_page import save_sites_page
+    from .report.study_report import build_report
+
+    write_result(result, out)
+    if result.contrast is not None:
+        save_sites_page([own_fit(each, outcome, result.contrast) for each in local.hospitals.values()], out)
+    build_report(out)
 
 
 def study_to_rehearse(path: Path) -> Study:
     from .analyses.study_file import read_study  # tomlkit is slow to import
 
     return read_study(path)
+
+
+def _in_notebook(result: StudyResult) -> str:
+    from .report.study_report import notebook_html
+
+    return notebook_html(result)
 
 
 def _inferred(given: Settings, used: Settings) -> str:
@@ -119,7 +138,8 @@ def save(result: StudyResult, out: str | Path, *, overwrite: bool = False) -> Pa
 
     `overwrite` replaces what is there. Example: `save(simulate(synthetic_hospitals(3)), "result")`
     """
-    from .report.study_report import save_with_report  # matplotlib is slow to import
+    from .report.study_report import build_report
 
     claim_folder(Path(out), overwrite)
-    return save_with_report(result, Path(out))
+    write_result(result, Path(out))
+    return build_report(Path(out))

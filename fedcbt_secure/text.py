@@ -1,8 +1,10 @@
 """Keeping users' text as text in terminals, spreadsheets and paths."""
 
 import difflib
+import hashlib
 import re
 import reprlib
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 
@@ -25,6 +27,23 @@ def spreadsheet_safe(cell: object) -> object:
 def slug(text: str) -> str:
     """One harmless path component."""
     return re.sub(r"[^\w-]+", "_", text).strip("_-")[:80] or "unnamed"
+
+
+def slugs(names: Iterable[str]) -> dict[str, str]:
+    """A path component for each name. They differ even on a disk that ignores case: `HIV+` becomes `HIV_plus`."""
+    found = {name: slug(name) for name in names}
+    for spelt in (_with_signs, _with_hash):
+        counts = Counter(each.casefold() for each in found.values())
+        found = {name: each if counts[each.casefold()] == 1 else spelt(name) for name, each in found.items()}
+    return found
+
+
+def _with_signs(name: str) -> str:
+    return slug(re.sub(r"-(?![^\W_])", "_minus", name.replace("+", "_plus")))
+
+
+def _with_hash(name: str) -> str:
+    return f"{slug(name)}.{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
 
 
 def listing(items: Iterable[object], most: int = 6) -> str:

@@ -10,6 +10,9 @@ from ..core.plan import Release
 from ..core.queries import Analysis, Array, Context, Run, Total, UnboundedTotal
 from ..core.variables import Variable
 
+# For each unit of a row's squared length. Models take a far larger weight than templates, so beside them it is more.
+_WEIGHT = 0.01
+
 
 @dataclass(frozen=True, eq=False)
 class Description:
@@ -39,7 +42,7 @@ class Describe(Analysis):
             name="people",
             what=f"how many subjects it has in each group{more}",
             values=groups * sum(self._lengths),
-            weight=0.02 * self._square_length,
+            weight=_WEIGHT * min(self._square_length, 8) * (5 if self.study.settings.compares_groups else 1),
         )
         # Whom the reader left out has no row, so no epsilon could cover this count.
         left_out = Release(

@@ -45,10 +45,14 @@ def warn_about(findings: Findings) -> None:
 
 
 def show_result(result: "StudyResult") -> None:
+    from ..report.contents import Contents
+    from ..report.prose import shares_of_views, what_was_found
+    from ..results.stored_cautions import study_cautions
+
+    for caution in study_cautions([each.record for each in result.populations.values()]):
+        say(caution)
     for name, population in result.populations.items():
         summary = population.record
-        for caution in summary.cautions:
-            say(caution if len(result.populations) == 1 else f"{name}: {caution}")
         distances = ", ".join(f"{fd:.4g} ({method})" for method, fd in summary.training_fd.items())
         how = f"{summary.rounds_run} rounds of DGN" if summary.method == "dgn" else "the direct method"
         source = f"{len(summary.template_from)} hospitals"
@@ -63,6 +67,9 @@ def show_result(result: "StudyResult") -> None:
         about = "about " if summary.privacy else ""
         totals = (f"{about}{each.subjects:,} in {each.group}" for each in summary.participants)
         say(f"Subjects: {listing(totals, len(summary.participants))}.")
+    contents = Contents.of(result)
+    for sentence in filter(None, [shares_of_views(contents), *(what_was_found(contents) if summary.contrasts else ())]):
+        say(sentence)
     for contrast in summary.contrasts:
         say(contrast.sentence)
     if summary.predictor:

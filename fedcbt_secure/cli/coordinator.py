@@ -69,10 +69,10 @@ def store_files(study: "Study", outcome: "Outcome", out: Path) -> None:
     show_result(result)
 
 
-def draw_report(out: Path) -> None:
+def draw_report(out: Path, *, has_figures: bool = True) -> None:
     from ..report.study_report import build_report
 
-    say(f"Report: {build_report(out)}")
+    say(f"Report: {build_report(out, has_figures=has_figures)}")
 
 
 def _loopback(study: "Study") -> str:

@@ -5,6 +5,7 @@ from itertools import count
 from pathlib import Path
 
 from ..text import listing
+from . import main
 from . import options as shared
 from .console import say, show_table
 from .coordinator import draw_report, store_files
@@ -29,7 +30,7 @@ def run(options: argparse.Namespace) -> None:
         say(f"Wrote {listing(write_practice_tables(out))}.")
         return
     with Progress(shows_attendance=True) as progress:
-        study, outcome = run_demo(progress)
+        study, outcome = run_demo(main, progress)
     store_files(study, outcome, out)
     say(f"Planted: {PLANTED_SLOPE} mm of thickness a point of symptoms, in {listing(PLANTED_REGIONS)}. Found:")
     table = read_contrasts(out)

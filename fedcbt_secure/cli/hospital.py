@@ -180,14 +180,16 @@ def _take_part(
             save_harmonised(read_fit(out, study, hospital.gate.subjects), hospital.groups, hospital.gate.own, saved)
             say(f"For this hospital only, its harmonised subjects: {saved}")
         if not (out / "report.html").exists():
-            draw_report(out)
+            draw_report(out, has_figures=False)  # they would take a third of its time
 
 
 def _draw_own_page(options: argparse.Namespace, hospital: "Hospital") -> None:
     from ..lab.own_fit import own_fit
     from ..report.own_page import save_own_page
+    from ..results.folder import read_contrasts
 
-    fit = own_fit(hospital, _other_hemisphere(options, hospital.study))
+    assert hospital.outcome
+    fit = own_fit(hospital, hospital.outcome, read_contrasts(options.out), _other_hemisphere(options, hospital.study))
     for warning in fit.warnings:
         say(warning)
     say(f"For this hospital only, its own data beside the study's: {save_own_page(fit, options.out)}")

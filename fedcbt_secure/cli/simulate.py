@@ -27,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from ..api import simulate, study_to_rehearse
     from ..files import refuse_overwrite
+    from ..results.folder import SITES_PAGE
     from ..results.harmonised import require_harmonising
     from .loading import sites_from
     from .progress import Progress
@@ -53,6 +54,8 @@ def run(options: argparse.Namespace) -> None:
             save_harmonised=options.save_harmonised,
         )
     show_result(result)
+    if result.contrast is not None:
+        say(f"Each hospital's exact effects and forest plots, which no epsilon covers: {options.out / SITES_PAGE}")
     say(f"Report: {options.out / 'report.html'}")
 
 

@@ -14,7 +14,7 @@ from ..data.subjects import check_limits
 from ..errors import ProtocolError, SettingsError
 from ..secagg import Protocol, protocol_named
 from ..secagg.protocol import LEAST_PARTIES, WHY_THREE, least_threshold
-from ..text import listing, slug
+from ..text import listing
 from .budget import Allotment, Budget, calibrate
 from .coverage import Coverage
 from .fingerprint import fingerprint_of, study_digest
@@ -92,7 +92,7 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         members = (self.coordinator, *self.hospitals)
         _require_distinct([member.name for member in members], "party names")
         _require_distinct([key for m in members for key in (m.signing_key, m.transport_key)], "keys")
-        _require_distinct([slug(population.name).casefold() for population in self.populations], "population names")
+        _require_distinct([population.name for population in self.populations], "population names")
         _require_distinct([name_key(view) for view in self.views], "views")
         for population in self.populations:
             check_name(population.name)

@@ -42,7 +42,10 @@ def permutation_test(
     """Test two groups for a difference in their geometric medians, shuffling labels within each site.
 
     `sites` has one entry for each subject of `first`, then of `second`. To first order a group's
-    median is the pooled one plus the mean of its subjects' pulls, so no permutation needs a new fit.
+    median is the pooled one plus the mean of its subjects' pulls, so no permutation needs a new fit. `seed` fixes
+    the `permutations`.
+
+    Example: `permutation_test(cases, controls, sites).p_overall`
     """
     if not 19 <= permutations <= 1_000_000:
         raise SettingsError("Choose 19 to 1,000,000 permutations.")

@@ -85,12 +85,18 @@ def evaluate(
     absent: float = 0.0,
     **changes: Any,
 ) -> Evaluation:
-    """Cross-validate a configuration beside its baselines. With `out`, finished runs are kept there.
+    """Cross-validate a configuration beside its baselines: the direct method, each hospital alone, and pooled data.
 
-    The arguments are `simulate`'s. With `predict`, the predictor is scored in place of the templates. Where cohorts
-    are `slow` or `absent`, or a fraction of them trains, temporal and plain weighting are both run.
+    Args:
+        hospitals, settings: as for `simulate`. Any setting may also be a keyword. With `predict`, the predictor is
+            scored in place of the templates.
+        slow, absent: as for `simulate`. With them, or a `fraction`, temporal and plain weighting are both run.
+        folds, seeds: the folds within each hospital, and the repeats of them all.
+        out: a folder that keeps finished runs, so that the same call resumes. `overwrite` starts afresh.
+        scheduler: the address of a Dask scheduler, in place of the local cores.
+        observer: hears the progress.
 
-    Example: `evaluate(synthetic_hospitals(6, 40), absent=0.3, folds=3).summary`
+    Example: `evaluate(synthetic_hospitals(3), folds=2, method="direct").to_frame()`
     """
     settings, sites = Settings.given(settings, with_model(settings, changes)), Sites.of(hospitals)
     if (settings.harmonise or settings.predict) and not settings.covariates and "covariates" not in changes:
@@ -141,7 +147,12 @@ def reproduce(
     scheduler: str | None = None,
     observer: Observer | None = None,
 ) -> Evaluation:
-    """The experiment of Bayram & Rekik 2021 in three folds, with the secure default beside it."""
+    """The experiment of Bayram & Rekik 2021 in three folds, with the secure default beside it.
+
+    `rounds` and `seed` are the settings of those names. The other parameters are those of `evaluate`.
+
+    Example: `reproduce(synthetic_hospitals(3), rounds=5).summary`
+    """
     paper = Settings(recipe="paper", method="dgn", rounds=rounds, seed=seed, protocol="plain")
     strategies = [
         Strategy("no federation (unprotected)", paper, "alone"),
@@ -161,8 +172,8 @@ def check_folds(sites: Sites, settings: Settings, folds: int) -> None:
     fewest = min(len(part) for held in sites.holdings.values() for part in held.values())
     if fewest < folds or fewest - -(-fewest // folds) < FEWEST_SUBJECTS:
         raise DataError(
-            f"A hospital has {fewest} subjects in a population, too few for {folds} folds. Use fewer folds or "
-            "hospitals."
+            f"A hospital has {fewest} subjects in a population, too few for {folds} folds. Use fewer folds, "
+            "or leave small sites out with --least-subjects or --exclude."
         )
 
 
@@ -266,9 +277,11 @@ def _score_fold(
 
 @checked(data=["hospitals"])
 def score_saved(template: str | Path, hospitals: Hospitals) -> Evaluation:
-    """Score a study's template, in its own units, on new subjects. The floor is theirs, so it is a hard one.
+    """Score the `template` in a result's folder, in its own units, on the subjects of `hospitals`.
 
-    Of data with several groups or hemispheres, the template's own are scored.
+    The floor is theirs, so it is a hard one. Of several groups or hemispheres, the template's own are scored.
+
+    Example: `score_saved("result", {"new": synthetic_hospitals(4)[3]}).summary`
     """
     saved = read_result(Path(template))
     summary, divisors = saved.summary, np.array(saved.summary.divisors)
@@ -290,13 +303,13 @@ def _scored(
     seed: int = 0,
     fold: int = 0,
 ) -> list[Record]:
-    floor_fd, centralities, rows = (
-        scores.frobenius_distances(floor, test).mean(),
-        scores.mean_centralities(test),
-        [],
-    )
+    def by_view_of(template: np.ndarray) -> np.ndarray:
+        """Over the subjects who have each view."""
+        return np.ma.masked_invalid(scores.frobenius_distances(template, test)).mean(axis=0)
+
+    floor_fd, centralities, rows = by_view_of(floor).mean(), scores.mean_centralities(test, floor), []
     for strategy, template in templates.items():
-        by_view = scores.frobenius_distances(template, test).mean(axis=0)
+        by_view = by_view_of(template)
         measures = (
             by_view.mean(),
             100 * (by_view.mean() / floor_fd - 1) if floor_fd else 0,
@@ -313,7 +326,7 @@ def _scored(
             }
             | dict(zip(MEASURES, map(float, measures), strict=True))
             | {"floor_fd": float(floor_fd)}
-            | {f"fd_{view}": float(fd) for view, fd in zip(test.subjects.views, by_view, strict=True)}
+            | {f"fd_{view}": float(fd) for view, fd in zip(test.subjects.views, by_view, strict=True) if fd >= 0}
         )
     return rows
 

@@ -21,12 +21,13 @@ def is_made_from(saved: Saved, subjects: Subjects, sites: Sequence[str]) -> bool
     data, share = Scaled(subjects, np.array(summary.divisors)), summary.settings.get("holdout")
     held_out = share if isinstance(share, float) else 0.0
     if saved.view_means is not None and summary.view_means_from == summary.hospitals and not held_out:
-        means = sum(data.map(lambda edges: edges.sum(axis=0, dtype=np.float64)), np.zeros(1)) / len(data)
-        return np.allclose(means, to_edges(saved.view_means) / data.divisors[0, :, None], rtol=1e-4, atol=1e-4)
+        sums, counts = sum(data.map(lambda edges: np.nansum([edges, np.isfinite(edges)], axis=1, dtype=np.float64)))
+        expected = to_edges(saved.view_means) / data.divisors[0, :, None]
+        return np.allclose(sums, np.nan_to_num(expected) * counts, rtol=1e-4, atol=1e-4 * len(data))
     pulls = all_pulls(to_edges(saved.direct), data)
     _, site_of, sizes = np.unique(sites, return_inverse=True, return_counts=True)
     limit = _MOST_PULL + np.sqrt(held_out / (1 - held_out))
-    # A study weighs hospitals alike, and a simulation may have dealt the subjects out evenly.
+    # Subjects count alike. In earlier releases, hospitals did.
     return any(
         np.sum((weights @ pulls) ** 2) < limit**2 * np.sum(weights**2) * pulls.var(axis=0).sum()
         for weights in (np.ones(len(pulls)), 1 / sizes[site_of])

@@ -14,8 +14,8 @@ _KEPT_VALUES = 2**24
 
 
 def study_divisors(hospitals: list[Subjects]) -> np.ndarray:
-    """The mean of the hospitals' mean edge weights [V], for experiments that hold all the data."""
-    return np.mean([subjects.view_means().mean(axis=0) for subjects in hospitals], axis=0)
+    """The subjects' mean edge weights [V], for experiments that hold all the data."""
+    return np.nanmean(np.concatenate([subjects.view_means() for subjects in hospitals]), axis=0)
 
 
 class Scaled:

@@ -41,9 +41,10 @@ def centralities(edges: Array) -> Array:
     return measures / measures.sum(axis=-1, keepdims=True)
 
 
-def mean_centralities(data: Scaled) -> Array:
-    """[3, R]: centralities averaged over subjects and views."""
-    return np.sum(list(data.map(lambda edges: centralities(edges).mean(axis=2).sum(axis=1))), axis=0) / len(data)
+def mean_centralities(data: Scaled, filler: Array) -> Array:
+    """[3, R]: centralities averaged over subjects and views. `filler` [E] stands in for missing edges."""
+    sums = data.map(lambda edges: centralities(np.where(np.isnan(edges), filler, edges)).mean(axis=2).sum(axis=1))
+    return np.sum(list(sums), axis=0) / len(data)
 
 
 def topology_divergence(template: Array, of_subjects: Array) -> Array:

@@ -79,6 +79,7 @@ class Hospital:
         if not rehearsal:
             policy.check_study(study, key.name, no_dp)
         self.groups, entry = admitted(study, key.name, policy, data)
+        self.left_out = len({person for subjects in data.values() for person in subjects.left_out})  # for its own page
         if not rehearsal:
             policy.check_timing(study, sum(len(group.ids) for group in self.groups))
             for group in self.groups:

@@ -8,8 +8,8 @@ from ..files import write_array, write_atomically, write_json, write_records
 from ..lab.comparison import Comparison
 from ..results.tables import table_bytes
 from . import brain_figures
-from .front_page import EDGE_UNITS
 from .page import Page
+from .study_figures import EDGE_UNITS
 
 FORMAT = 1
 _MOST_LISTED = 20

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from ..data.atlases import split_hemisphere
+from ..data.subjects import to_edges
 from ..results.folder import Saved, population_folders, read_contrasts, read_norms, read_result
 from ..results.norms import Norms
 from ..results.own_notes import read_own_cautions
-from ..results.records import PopulationResult
+from ..results.records import StudyResult
 from ..results.stored_cautions import study_cautions
 from ..results.summary import PopulationSummary
-from ..text import listing
+from ..text import listing, slugs
 from .parcels import SIDES, Parcellation, parcellation_for
 from .publishing import Publishing, of_release
 
@@ -38,8 +39,10 @@ class Contents:
         return cls(populations, read_contrasts(folder), own_cautions, annotations, read_norms(folder))
 
     @classmethod
-    def of(cls, populations: Sequence[PopulationResult], contrast: pd.DataFrame | None = None) -> Self:
-        return cls([Saved(each.template, each.direct, each.record) for each in populations], contrast)
+    def of(cls, result: StudyResult) -> Self:
+        populations = result.populations.values()
+        saved = [Saved(each.template, each.direct, each.record, view_means=each.view_means) for each in populations]
+        return cls(saved, result.contrast)
 
     @property
     def summary(self) -> PopulationSummary:
@@ -59,6 +62,11 @@ class Contents:
         """Those whose subjects are in some template."""
         present = {name for each in self.populations for name in each.summary.template_from}
         return [name for name in self.summary.hospitals if name in present]
+
+    @cached_property
+    def file_names(self) -> dict[str, str]:
+        """By population. They are those of its subfolder and of its exports."""
+        return slugs(each.summary.population for each in self.populations)
 
     @cached_property
     def groups(self) -> dict[str, list[Saved]]:
@@ -97,6 +105,26 @@ class Contents:
 def mean_edge_weights(template: np.ndarray) -> np.ndarray:
     """Of each region, to all others."""
     return (template.sum(axis=1) - template.diagonal()) / (len(template) - 1)
+
+
+def view_shares(saved: Saved) -> dict[str, float]:
+    """How much of the template's variance over edges each view's mean network accounts for (Pratt's measure)."""
+    if saved.view_means is None:
+        return {}
+    template, means = to_edges(saved.template), np.ma.masked_invalid(to_edges(saved.view_means))
+    patterns = (means - means.mean(axis=1)[:, None]).filled(0) / np.array(saved.summary.divisors)[:, None]
+    parts = np.maximum(np.linalg.lstsq(patterns.T, template)[0] * (patterns @ template), 0)
+    return dict(zip(saved.summary.views, (parts / parts.sum()).tolist(), strict=True)) if parts.sum() > 0 else {}
+
+
+def measure_label(row: pd.Series) -> str:
+    """Of a row of contrast.csv."""
+    place, view = region_label(row["hemisphere"], row["region"]), row["view"]
+    if row["kind"] == "edge":
+        return f"{view} on the edge from the {place} to the {row['other_region']}"
+    if row["kind"] == "asymmetry":
+        return f"asymmetry of {place}" + f" {view}" * (view != "outcomes")
+    return place if row["kind"] == "outcome" else f"{view} of the {place}"
 
 
 def region_label(hemisphere: str, region: str) -> str:

@@ -22,7 +22,7 @@ _STYLE: Any = {
 }
 
 
-def rendered(draw: Callable[..., Figure], *arguments: object) -> tuple[bytes, bytes]:
+def rendered(draw: Callable[..., Figure], *arguments: object, with_png: bool) -> tuple[bytes, bytes]:
     """The figure that `draw` makes, as SVG and as PNG."""
     svg, png = io.BytesIO(), io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
@@ -30,5 +30,6 @@ def rendered(draw: Callable[..., Figure], *arguments: object) -> tuple[bytes, by
         figure = draw(*arguments)
         figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
         figure.set_layout_engine("none")
-        figure.savefig(png, format="png", pil_kwargs={"compress_level": 1})
+        if with_png:
+            figure.savefig(png, format="png", pil_kwargs={"compress_level": 1})
     return svg.getvalue(), png.getvalue()

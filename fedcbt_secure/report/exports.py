@@ -12,7 +12,7 @@ from ..errors import SettingsError
 from ..results.folder import Saved
 from ..results.summary import LEVEL
 from ..results.tables import table_bytes
-from ..text import slug
+from ..text import slug, slugs
 from .contents import Contents, mean_edge_weights, region_label
 
 Files = dict[str, bytes]
@@ -30,7 +30,7 @@ def brainnet(contents: Contents) -> Files:
     for each in contents.populations:
         regions = _regions_of(each)
         colours = [1 + lobes.index(lobe_of(name)) for _, name in regions]
-        name, sizes = slug(each.summary.population), mean_edge_weights(each.template)
+        name, sizes = contents.file_names[each.summary.population], mean_edge_weights(each.template)
         files |= _network(contents, name, regions, np.array(colours), sizes, each.template)
     places = {region: place for place, region in enumerate(contents.regions)}
     for name, rows in _contrasts(contents):
@@ -48,7 +48,7 @@ def brainnet(contents: Contents) -> Files:
 def nilearn(contents: Contents) -> Files:
     """Rows are in the template's order."""
     return {
-        f"{slug(each.summary.population)}.coordinates.csv": table_bytes(
+        f"{contents.file_names[each.summary.population]}.coordinates.csv": table_bytes(
             pd.DataFrame(
                 _centres(contents, _regions_of(each)), columns=list("xyz"), index=each.summary.regions
             ).reset_index(names="region")
@@ -61,14 +61,16 @@ def enigma(contents: Contents) -> Files:
     """All 68 of Desikan's regions, left before right. What the study lacks is empty."""
     if not any(map(_enigma_name, contents.regions)):
         raise SettingsError("The ENIGMA Toolbox needs Desikan's regions, each with its hemisphere.")
-    files = {}
+    files, file_names = {}, slugs(contents.groups)
     for group, members in contents.groups.items():
         whole = pd.DataFrame(np.nan, ENIGMA_ORDER, ENIGMA_ORDER)
         for each in members:
             names = np.array(list(map(_enigma_name, _regions_of(each))))
             known = names != ""
             whole.loc[names[known], names[known]] = each.template[np.ix_(known, known)]
-        files[f"{slug(group or 'template')}.enigma.csv"] = table_bytes(whole.reset_index(names="Structure"))
+        files[f"{file_names[group] if len(file_names) > 1 or group else 'template'}.enigma.csv"] = table_bytes(
+            whole.reset_index(names="Structure")
+        )
     for name, rows in _contrasts(contents):
         if len(rows := rows[rows["kind"] == "region"]):
             rows.index = list(map(_enigma_name, zip(rows["hemisphere"], rows["region"], strict=True)))
@@ -133,8 +135,9 @@ def _regions_of(population: Saved) -> list[Region]:
 def _contrasts(contents: Contents) -> Iterator[tuple[str, pd.DataFrame]]:
     """The rows of each contrast and view, with the start of their files' names."""
     if contents.contrast is not None:
+        names, views = slugs(contents.contrast["contrast"].unique()), slugs(contents.summary.views)
         for (name, view), rows in contents.contrast.groupby(["contrast", "view"], sort=False):
-            yield f"contrast.{slug(name)}.{slug(view)}", rows
+            yield f"contrast.{names[name]}.{views[view]}", rows
 
 
 def _centres(contents: Contents, regions: Sequence[Region]) -> np.ndarray:

@@ -1,46 +1,100 @@
-"""The page that never leaves a hospital: its own fit and effects beside the study's."""
+"""Pages of single hospitals' exact figures: the one that never leaves a hospital, and a simulation's of all of them."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from matplotlib.figure import Figure
+import numpy as np
+import pandas as pd
 
-from ..lab.own_fit import OwnEffects, OwnFit
-from ..results.folder import OWN_PAGE
+from ..lab.own_effects import OwnContrast
+from ..lab.own_fit import OwnFit
+from ..results.folder import OWN_PAGE, SITES_PAGE
+from ..results.summary import LEVEL
+from .contents import measure_label
 from .page import Page
-from .publishing import OWN
+from .prose import with_interval
+from .publishing import OWN, POOLED
 
-_MOST_DOTS = 2000
+_MOST_DOTS, _MOST_LISTED, _MOST_FORESTS = 1000, 10, 3
+_MEASURES = (
+    "FD is the mean distance from the template to the subjects. The offset is how far a hospital's typical network is "
+    "from the others', over its subjects' spread: 0.2 to 0.7 at most real sites."
+)
+_AGREEMENT = (
+    "Above 2 a hospital agrees with the others, and below -2 it runs against them. In between, the effect is too small "
+    "to check at one hospital, and swapped codes would not show."
+)
 
 
 def save_own_page(fit: OwnFit, folder: Path) -> Path:
     """Its figures are in the page alone, so that the folder of figures stays the same at every party."""
-    page = Page(None, f"{fit.hospital} beside the study", OWN, cautions=fit.warnings)
+    page = Page(folder, f"{fit.hospital} beside the study", OWN, cautions=fit.warnings)
     if not fit.warnings:
         page.add("lead", "Nothing here points to a mistake in this hospital's data.")
     page.add("heading", "Fit to the templates")
     page.table(fit.populations)
-    page.add(
-        "text",
-        "FD is the mean distance from the template to the subjects. The offset is how far this hospital's typical "
-        "network is from the template, over its subjects' spread: usually 0.1 to 0.5, and 0.5 to 1 for the "
-        "wrong hemisphere.",
-    )
-    for number, effects in enumerate(fit.effects):
-        page.add("heading", f"Contrast {effects.title}")
-        caption = (
-            f"Each dot is a region or an edge. The other hospitals' pattern has t = {effects.agreement:.1f} here. "
-            "Above 2 this hospital agrees, and below -2 it runs against them. In between, the effect is too small "
-            "to check at one hospital, and swapped codes would not show."
-        )
-        page.figure(f"own-{number}", caption, _scatter, effects)
-    page.folder = folder
+    page.add("text", f"{fit.left_out:,} people were left out when the data was read. {_MEASURES}")
+    for each in fit.contrasts:
+        page.add("heading", f"Contrast {each.name}")
+        page.add("text", f"The other hospitals' pattern of effects has t = {each.agreement:.1f} here. {_AGREEMENT}")
+        rows = _leading(each).dropna(subset="own_d")
+        dots = rows.iloc[:: 1 + len(rows) // _MOST_DOTS]
+        reach = np.ceil(10 * dots[["d", "own_d"]].abs().max().clip(lower=0.01)) / 10
+        places = (dots[["d", "own_d"]] / reach).round(3).assign(is_found=dots["q"] < LEVEL)
+        page.add("scatter", (list(places.itertuples(index=False)), *reach))
+        page.table([_listed(row) for _, row in rows.nsmallest(_MOST_LISTED, "p").iterrows()])
     return page.save(OWN_PAGE)
 
 
-def _scatter(effects: OwnEffects) -> Figure:
-    figure, every = Figure((5.5, 4.2), layout="constrained"), 1 + len(effects.own) // _MOST_DOTS
-    axes = figure.add_subplot(xlabel="Cohen's d at the other hospitals", ylabel="Cohen's d here")
-    axes.axhline(0, color="0.8", linewidth=0.8)
-    axes.axline((0, 0), slope=1, color="0.5", linewidth=0.8, linestyle="--")
-    axes.plot(effects.others[::every], effects.own[::every], ".", alpha=0.7)
-    return figure
+def save_sites_page(fits: Sequence[OwnFit], folder: Path) -> Path:
+    """A simulation holds all the data, so it can show what a real study never could. No epsilon covers this page."""
+    from .charts import forests  # matplotlib is slow to import
+
+    warnings = [f"At {fit.hospital}: {warning}" for fit in fits for warning in fit.warnings]
+    page = Page(folder, "Each hospital beside the study", POOLED, cautions=warnings)
+    by_contrast: dict[str, dict[str, OwnContrast]] = {}
+    for fit in fits:
+        for each in fit.contrasts:
+            by_contrast.setdefault(each.name, {})[fit.hospital] = each
+    for number, (name, sites) in enumerate(by_contrast.items(), 1):
+        strongest = _leading(next(iter(sites.values()))).nsmallest(_MOST_FORESTS, "p")
+        panels = {f"{measure_label(row)}": _forest(row, sites) for _, row in strongest.iterrows()}
+        page.add("heading", f"Contrast {name}")
+        caption = "The measures with the strongest evidence: each hospital's own effect, with its 95% interval."
+        page.figure("forest" + f"-{number}" * (number > 1), caption, forests, panels, "effect", len(sites))
+        page.table([{"hospital": site, "agreement (t)": round(each.agreement, 1)} for site, each in sites.items()])
+        page.add("text", _AGREEMENT)
+    page.add("heading", "Fit to the templates")
+    page.table([{"hospital": fit.hospital} | record for fit in fits for record in fit.populations])
+    page.add("text", _MEASURES)
+    return page.save(SITES_PAGE)
+
+
+def _leading(contrast: OwnContrast) -> pd.DataFrame:
+    rows = contrast.rows.dropna(subset="p")
+    return rows if (rows["kind"] == "edge").all() else rows[rows["kind"] != "edge"]
+
+
+def _listed(row: pd.Series) -> dict[str, object]:
+    return {
+        "the study's strongest evidence": measure_label(row),
+        "effect in the study": with_interval(row["effect"], row["low"], row["high"]),
+        "effect here": with_interval(*_own_interval(row)),
+        "subjects here": int(row["own_subjects"]),
+    }
+
+
+def _own_interval(row: pd.Series) -> tuple[float, float, float]:
+    return _interval(row["own_effect"], row["own_se"])
+
+
+def _interval(effect: float, se: float) -> tuple[float, float, float]:
+    return effect, effect - 1.96 * se, effect + 1.96 * se
+
+
+def _forest(pooled: pd.Series, sites: dict[str, OwnContrast]) -> list[tuple[str, float, float, float]]:
+    return [
+        *((site, *_own_interval(each.rows.loc[pooled.name])) for site, each in sites.items()),
+        ("fixed effect", pooled["effect"], pooled["low"], pooled["high"]),
+        ("random effects", *_interval(pooled["effect_random"], pooled["se_random"])),
+    ]

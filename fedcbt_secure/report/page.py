@@ -29,6 +29,7 @@ Kind = Literal[
     "signature",  # what is declared, the labels of the lines to fill in, and the fingerprint
     "table",
     "figure",
+    "scatter",  # dots from -1 to 1 with whether each is marked, and the reach of both axes
 ]
 REPORT = "report.html"
 
@@ -36,7 +37,7 @@ REPORT = "report.html"
 class Page:
     """Collects items, and saves each figure under `folder`/figures as SVG and PNG. A notebook's has no folder.
 
-    It opens with the `cautions`, and with whether it may be published.
+    It opens with the `cautions`, and with whether it may be published. Without `has_figures`, it leaves them out.
     """
 
     def __init__(
@@ -47,10 +48,12 @@ class Page:
         *,
         subtitle: str = "",
         cautions: Sequence[str] = (),
+        has_figures: bool = True,
     ) -> None:
         self.folder, self.title, self.subtitle = folder, title, subtitle
-        self.publishing, self.cautions = publishing, cautions
+        self.publishing, self.cautions, self.has_figures = publishing, cautions, has_figures
         self.items: list[tuple[Kind, object]] = []
+        self.figures: list[str] = []
 
     def add(self, kind: Kind, item: object) -> None:
         self.items.append((kind, item))
@@ -63,12 +66,15 @@ class Page:
         self.add("table", [list(zip(row, are_numbers, strict=True)) for row in rows])
 
     def figure(self, name: str, caption: str, draw: Callable[..., "Figure"], *arguments: object) -> None:
+        if not self.has_figures:
+            return
         from .drawing import rendered  # matplotlib is slow to import, and the consent sheet needs none
 
-        svg, png = rendered(draw, *arguments)
+        svg, png = rendered(draw, *arguments, with_png=bool(self.folder))
         if self.folder:
             write_atomically(self.folder / "figures" / f"{name}.svg", svg)
             write_atomically(self.folder / "figures" / f"{name}.png", png)
+        self.figures.append(name)
         self.add("figure", (base64.b64encode(svg).decode(), caption))
 
     def fragment(self) -> str:

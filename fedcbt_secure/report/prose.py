@@ -1,5 +1,6 @@
 """A study in sentences: what was found, and a methods paragraph for a paper."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
@@ -8,8 +9,11 @@ import pandas as pd
 
 from ..data.subjects import to_edges
 from ..learning.scores import correlation
+from ..results.contrasts import FOR_POWER, LARGE
+from ..results.folder import Saved
 from ..results.summary import LEVEL, PLURALS, ContrastSummary, Kind, PopulationSummary
-from .contents import Contents, mean_edge_weights, region_label
+from ..text import cell_text
+from .contents import Contents, mean_edge_weights, measure_label, region_label, view_shares
 from .parcels import SIDES
 
 _ATLASES = {
@@ -33,14 +37,56 @@ def contrasts_by_name(contents: Contents) -> dict[str, list[ContrastSummary]]:
     return {each.name: [other for other in every if other.name == each.name] for each in every}
 
 
-def leading_kind(parts: Sequence[ContrastSummary]) -> Kind:
-    """Regions are easier to read than edges, where there are both."""
-    return "region" if any("region" in each.tested for each in parts) else "edge"
-
-
 def leading_rows(parts: Sequence[ContrastSummary], table: pd.DataFrame) -> pd.DataFrame:
-    """The tests of that kind that could be made."""
-    return table[(table["contrast"] == parts[0].name) & (table["kind"] == leading_kind(parts))].dropna(subset="q")
+    """The tests that could be made. Regions are easier to read than edges, so they replace those."""
+    rows = table[table["contrast"] == parts[0].name].dropna(subset="q")
+    return rows[rows["kind"] != "edge"] if (rows["kind"] == "region").any() else rows
+
+
+def with_interval(*values: float) -> str:
+    return "{}\u00a0({}\u00a0to\u00a0{})".format(*(cell_text(float(f"{value:.3g}")) for value in values))
+
+
+def about_participants(summary: PopulationSummary) -> str:
+    if not summary.participants:
+        return ""
+    if summary.privacy:
+        intervals = ", and has its 95% interval" if "subjects_low" in summary.participants[0].summaries else ""
+        return (
+            f"Each figure carries DP noise{intervals}. No epsilon could cover a count of the people who were left "
+            "out, so that stays on each hospital's own page."
+        )
+    if not (total := summary.participants[0].summaries.get("excluded_in_study")):
+        return ""
+    unknown = total - sum(each.summaries["excluded"] for each in summary.participants)
+    return (
+        f"{total:,} more were excluded: by a selection, for unusable data, a missing covariate or too small a site."
+        + (f" Of those, {unknown:,} were in no group, or were left out before their group was read." if unknown else "")
+    )
+
+
+def about_views(saved: Saved) -> str:
+    scaled = "Each view was divided by its mean edge weight."
+    if len(saved.summary.views) < 2:
+        return scaled
+    return (
+        f"{scaled} That gives them one size, but not one say: a view whose edges differ more from each other shapes "
+        "more of the template. "
+        + (
+            "Its share is the part of the template's variance over edges that its mean network accounts for."
+            if saved.view_means is not None
+            else "To learn each one's share, and its own template, run the study with --view-means."
+        )
+    )
+
+
+def shares_of_views(contents: Contents) -> str:
+    every = [shares for each in contents.populations if len(shares := view_shares(each)) > 1]
+    if not every:
+        return ""
+    means = {view: np.mean([shares[view] for shares in every]) for view in every[0]}
+    parts = [f"{means[view]:.0%} from {view}" for view in sorted(means, key=lambda view: -means[view])]
+    return f"The pattern of the fused template{'s' * (len(every) > 1)} comes {joined(parts)}."
 
 
 def methods_paragraph(contents: Contents) -> str:
@@ -54,25 +100,35 @@ def joined(words: Sequence[str]) -> str:
 
 
 def _about_contrast(parts: list[ContrastSummary], table: pd.DataFrame) -> str:
-    kind, first = leading_kind(parts), parts[0]
-    rows = leading_rows(parts, table)
+    first, rows = parts[0], leading_rows(parts, table)
     if rows.empty:
         return first.sentence
-    found = rows[rows["q"] < LEVEL]
-    tested, level = f"{len(rows):,} {PLURALS[kind]}", f"a false discovery rate of {LEVEL:.0%}"
+    found, among = rows[rows["q"] < LEVEL], f" among {first.subset}" * bool(first.subset)
+    model, _, term = first.name.rpartition("/")
+    subject = f"between {joined(first.groups)}{among}" if first.groups else f"with {term}{among}"
+    level = f"at a false discovery rate of {LEVEL:.0%}" + f", in the model {model}" * bool(model)
+    kinds = rows.groupby("kind", sort=False)["q"]
     if found.empty:
-        sought = f"difference between {joined(first.groups)}" if first.groups else f"change with {first.name}"
-        return f"No {sought} was found in {tested}, at {level}. A small one may have been missed."
-    relation = f"differ between {joined(first.groups)}" if first.groups else f"change with {first.name}"
-    top = found.loc[found["d"].abs().fillna(0).idxmax()]
-    place = region_label(top["hemisphere"], top["region"])
-    where = f"of the {place}" if kind == "region" else f"on the edge from the {place} to the {top['other_region']}"
-    if first.groups:
-        way = f"is {'higher' if top['d'] > 0 else 'lower'} in {first.groups[0]}"
-    else:
-        way = f"{'rises' if top['d'] > 0 else 'falls'} with {first.name}"
-    largest = f"{top['view']} {where} {way} (d\u00a0=\u00a0{top['d']:.2f})"
-    return f"{len(found):,} of {tested} {relation}, at {level}. The largest effect: {largest}."
+        tested = joined([f"{len(q):,} {PLURALS[kind]}" for kind, q in kinds])
+        least = FOR_POWER * (rows["se"] * rows["d"] / rows["effect"]).median()
+        what = f"{'difference' if first.groups else 'change'} {subject}"
+        if first.groups and least > LARGE:
+            return f"The study has too little information to show a {what}: it could miss even a d of {least:.1f}."
+        missed = f"A d under about {least:.2g}" if least > 0 else "A small one"
+        return f"No {what} was found in {tested}, {level}. {missed} may have been missed."
+    counts = joined([f"{(q < LEVEL).sum():,} of {len(q):,} {PLURALS[kind]}" for kind, q in kinds])
+    sentences = [f"{counts} {'differ' if first.groups else 'change'} {subject}, {level}."]
+    if "q_random" in rows and rows["q_random"].notna().any():
+        sentences.append(f"With random effects for hospitals, {(rows['q_random'] < LEVEL).sum():,} pass.")
+    if "falls_without" in found and found["falls_without"].notna().any():
+        holding = (found["falls_without"] == 0).sum()
+        sentences.append(f"Of the {len(found):,}, {holding:,} still pass{'es' * (holding == 1)} whichever one hospital is left out.")
+    if found["d"].notna().any():
+        top = found.loc[found["d"].abs().idxmax()]
+        ways = [f"is {way} in {first.groups[0]}" for way in ("lower", "higher")] if first.groups else None
+        way = (ways or [f"falls with {term}", f"rises with {term}"])[int(top["d"] > 0)]
+        sentences.append(f"The largest effect: {measure_label(top)} {way} (d = {top['d']:.2f}).")
+    return " ".join(sentences)
 
 
 def _about_templates(contents: Contents) -> str:
@@ -99,15 +155,15 @@ def _about_templates(contents: Contents) -> str:
 
 def _data(contents: Contents) -> Iterator[str]:
     summary, held_at = contents.summary, f"at {len(contents.hospitals)} hospitals"
-    if counts := {each.population: each.subjects for each in summary.participants}:
-        sizes = []
-        for group, members in contents.groups.items():
-            fewest, *others = sorted({counts.get(each.summary.population, 0) for each in members})
-            most = f" to {others[-1]:,}" if others else ""  # hemispheres may lack different subjects
-            sizes.append(f"{fewest:,}{most} {group}".rstrip())
+    # Format 2 has a row for each population, and a result of one of several populations has all the study's rows.
+    names = {*contents.groups, *(each.summary.population for each in contents.populations), "all"}
+    if rows := [each for each in summary.participants if (each.group or each.population) in names]:
+        sizes = [f"{each.subjects:,} {each.group or each.population}".removesuffix(" all") for each in rows]
         yield f"We studied {'about ' if summary.privacy else ''}{joined(sizes)} subjects {held_at}."
     else:
         yield f"Data were held {held_at}."
+    if summary.participants and (excluded := summary.participants[0].summaries.get("excluded_in_study")):
+        yield f"Another {excluded:,} were excluded."
     sides = [SIDES[side] for side in SIDES if any(side == own for own, _ in contents.regions)]
     where = f" in the {joined(sides)} hemisphere" if sides else ""
     yield (
@@ -115,8 +171,11 @@ def _data(contents: Contents) -> Iterator[str]:
         f"{_ATLASES.get(summary.atlas, f' of the {summary.atlas} atlas')}{where}, with "
         f"{'one view' if len(summary.views) == 1 else f'{len(summary.views)} views'} ({joined(summary.views)})."
     )
+    declared = [summary.settings.get(name) for name in ("ranges", "levels")]
+    if texts := [text for each in declared if isinstance(each, tuple) for text in each]:
+        yield f"The covariates were declared as {'; '.join(texts)}."
     if summary.settings.get("harmonise"):
-        yield "Hospitals were harmonised with distributed ComBat (Johnson et al. 2007; Chen et al. 2022)."
+        yield "The templates' data were harmonised with distributed ComBat (Johnson et al. 2007; Chen et al. 2022)."
 
 
 def _template_method(contents: Contents) -> Iterator[str]:
@@ -146,21 +205,45 @@ def _by_network(records: Sequence[PopulationSummary]) -> str:
 
 
 def _contrast_method(contents: Contents) -> Iterator[str]:
-    contrasts = contrasts_by_name(contents)
-    for parts in contrasts.values():
-        first = parts[0]
-        features = joined([name for kind, name in PLURALS.items() if any(kind in each.tested for each in parts)])
-        what = f"difference between {joined(first.groups)}" if first.groups else f"slope on {first.name}"
-        how = "from clipped and noised sums" if contents.summary.privacy else "by least squares"
-        if features:
-            yield f"In {features}, the {what} was estimated {how}, adjusted for {joined(first.adjusted_for)}."
-    if contrasts:
-        if not contents.summary.privacy:
-            yield "Each hospital had its own intercept, covariate slopes and residual variance."
-        yield (
-            f"The false discovery rate was held at {LEVEL:.0%} (Benjamini & Hochberg 1995) within each contrast, "
-            "hemisphere and kind of feature."
-        )
+    summary, contrasts = contents.summary, contrasts_by_name(contents).values()
+    for parts in contrasts:
+        yield from _test(parts, is_private=bool(summary.privacy))
+    if not any(each.tested for parts in contrasts for each in parts):
+        return
+    is_earlier = summary.format < 3
+    if is_earlier and not summary.privacy:
+        yield "Each hospital had its own intercept, covariate slopes and residual variance."
+    family = ", hemisphere and kind of measure" if is_earlier else " and kind of measure"
+    both = ", over both hemispheres" * (not is_earlier and len({side for side, _ in contents.regions}) > 1)
+    held = f"held at {LEVEL:.0%} (Benjamini & Hochberg 1995)"
+    yield f"The false discovery rate was {held} within each contrast{family}{both}."
+    if any(each.found_random for parts in contrasts for each in parts):
+        yield "Random effects pooled the hospitals' own estimates (DerSimonian & Laird 1986)."
+    if any(each.falling for parts in contrasts for each in parts):
+        yield "Each test was repeated without each hospital in turn."
+
+
+def _test(parts: list[ContrastSummary], *, is_private: bool) -> Iterator[str]:
+    """With the counts of this test, which may have fewer subjects than the study."""
+    first, tested = parts[0], sum((Counter(each.tested) for each in parts), Counter[Kind]())
+    what = f"difference between {joined(first.groups)}" if first.groups else f"term {first.name}"
+    if not tested:
+        yield f"The {what} could not be tested."
+        return
+    counted = [each for each in parts if each.tested]
+    most, least = max(each.subjects for each in counted), min(each.least_subjects or each.subjects for each in counted)
+    subjects = f"about {most:,}" if is_private else f"{least:,} to " * (least < most) + f"{most:,}"
+    groups = ", ".join(f"{count:,} {group}" for group, count in first.by_group.items() if count)
+    yield (
+        f"The {what} was tested{f' jointly, on {first.df} degrees of freedom,' * (first.df > 1)} in "
+        f"{joined([f'{count:,} {PLURALS[kind]}' for kind, count in tested.items()])}, by least squares"
+        f"{' on clipped and noised sums' * is_private}, in {subjects} subjects{f' ({groups})' * bool(groups)}"
+        f"{f' with {first.subset}' * bool(first.subset)} at {first.hospitals} hospitals."
+    )
+    if first.formula:
+        yield f"The model had an intercept for each hospital, and the terms {first.formula}."
+    else:
+        yield f"It was adjusted for {joined(first.adjusted_for)}."
 
 
 def _protection(contents: Contents) -> Iterator[str]:

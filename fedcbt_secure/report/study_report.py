@@ -5,83 +5,89 @@ from pathlib import Path
 
 import msgspec
 
-from ..results.folder import Saved, write_result
+from ..results.folder import Saved
 from ..results.records import StudyResult
 from ..results.stored_cautions import cautions_in
 from ..results.summary import PopulationSummary
-from ..text import assignments, listing, slug
-from . import brain_figures, charts
-from .contents import Contents
-from .front_page import add_findings, add_methods, draw_template
-from .norms_report import add_norms
+from ..text import assignments, listing
+from . import prose
+from .contents import Contents, view_shares
+from .front_page import add_findings
 from .page import Page
 from .predictor_report import add_predictor
 
 
-def save_with_report(result: StudyResult, folder: Path) -> Path:
-    write_result(result, folder)
-    return build_report(folder)
+def notebook_html(result: StudyResult) -> str:
+    return _front_page(Contents.of(result), None, has_figures=True).fragment()
 
 
-def build_report(folder: Path, annotations: Sequence[Path] = ()) -> Path:
+def build_report(folder: Path, annotations: Sequence[Path] = (), *, has_figures: bool = True) -> Path:
     """The front page. In a study of several populations it links to a page for each."""
     contents = Contents.read(folder, annotations)
-    page = front_page(contents, folder)
-    add_norms(page, contents)
-    add_methods(page, contents)
+    page = _front_page(contents, folder, has_figures)
+    if contents.norms:
+        from .norms_report import add_norms  # it needs matplotlib
+
+        add_norms(page, contents)
+    page.add("heading", "Methods, for a paper")
+    page.add("quote", prose.methods_paragraph(contents))
     if len(contents.populations) == 1:
         _add_details(page, contents.populations[0])
     else:
         page.add("heading", "Each template in detail")
-        reports = {each.summary.population: _population_report(contents, each, folder) for each in contents.populations}
+        reports = {each.summary.population: _population_report(page, contents, each) for each in contents.populations}
         page.add("links", [(name, report.relative_to(folder).as_posix()) for name, report in reports.items()])
     _add_privacy(page, contents.summary)
     _add_settings(page, contents.summary)
     return page.save()
 
 
-def front_page(contents: Contents, folder: Path | None) -> Page:
+def _front_page(contents: Contents, folder: Path | None, has_figures: bool) -> Page:
     title = f"Connectional brain template{'s' if len(contents.populations) > 1 else ''}"
-    subtitle = f"Study: {contents.summary.study}"
-    page = Page(folder, title, contents.publishing, subtitle=subtitle, cautions=contents.cautions)
+    subtitle, cautions = f"Study: {contents.summary.study}", contents.cautions
+    page = Page(folder, title, contents.publishing, subtitle=subtitle, cautions=cautions, has_figures=has_figures)
     add_findings(page, contents)
     add_predictor(page, contents.summary.predictor, is_private=bool(contents.summary.privacy))
     return page
 
 
-def _population_report(contents: Contents, saved: Saved, top: Path) -> Path:
+def _population_report(front: Page, contents: Contents, saved: Saved) -> Path:
     summary = saved.summary
     page = Page(
-        top / slug(summary.population),
+        front.folder and front.folder / contents.file_names[summary.population],
         f"Connectional brain template: {summary.population}",
         contents.publishing,
-        subtitle=f"Study: {summary.study}",
+        subtitle=front.subtitle,
         cautions=(*cautions_in(summary), *contents.own_cautions),
+        has_figures=front.has_figures,
     )
     page.add("text", f"From {len(summary.template_from)} hospitals: {listing(summary.template_from, 48)}.")
     page.add("links", [("The whole study: findings, methods and privacy", "../report.html")])
-    draw_template(page, saved)
+    if page.has_figures:
+        from . import study_figures
+
+        study_figures.template(page, saved)
     _add_details(page, saved)
     return page.save()
 
 
 def _add_details(page: Page, saved: Saved) -> None:
-    summary = saved.summary
-    page.add("heading", "The strongest edges")
-    caption = (
-        "Twice as many edges as there are regions. In a morphological network they join the regions that differ most."
-    )
-    page.figure("circle", caption, brain_figures.connectome_circle, saved.template, summary.regions)
-    page.add("heading", "Views")
-    page.add("text", "Each view was divided by its mean edge weight, so that all count alike.")
-    views = [{"view": view, "divisor": divisor} for view, divisor in zip(summary.views, summary.divisors, strict=True)]
-    for row, view in zip(views, summary.views, strict=True):
-        if view in summary.view_influence:
-            row["correlation of its mean network with the template"] = round(summary.view_influence[view], 2)
-    page.table(views)
+    summary, shares = saved.summary, view_shares(saved)
     page.add("heading", "How well it fits")
     _add_fit(page, summary)
-    _add_training(page, summary)
+    page.add("heading", "Views")
+    page.add("text", prose.about_views(saved))
+    views = [{"view": view, "divisor": divisor} for view, divisor in zip(summary.views, summary.divisors, strict=True)]
+    for row, view in zip(views, summary.views, strict=True):
+        if view in shares:
+            row["share of the template, %"] = round(100 * shares[view])
+        if view in summary.view_influence:
+            row["correlation with the template"] = round(summary.view_influence[view], 2)
+    page.table(views)
+    if page.has_figures:
+        from . import study_figures
+
+        study_figures.details(page, saved)
 
 
 def _add_fit(page: Page, summary: PopulationSummary) -> None:

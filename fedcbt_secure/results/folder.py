@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from ..errors import StorageError
 from ..files import array_bytes, converted, csv_bytes, read_json, write_atomically, write_checked_json
-from ..text import listing, slug
+from ..text import listing, slug, slugs
 from .norms import NORMS, Norms
 from .predictor import INPUTS, WEIGHTS, TrainedPredictor
 from .records import PopulationResult, StudyResult
@@ -23,32 +23,14 @@ from .tables import read_table, table_bytes
 
 SUMMARY = "summary.json"
 CONTRAST, PARTICIPANTS, _VIEW_MEANS = "contrast.csv", "participants.csv", "view_means.npy"
-OWN_PAGE = "this-hospital.html"
+OWN_PAGE, SITES_PAGE = "this-hospital.html", "hospitals.html"
+_PAGES = (OWN_PAGE, SITES_PAGE, "report.html")
 _TEMPLATES = ("template.npy", "template.csv", "direct.npy")
-_FILES = (
-    *_TEMPLATES,
-    _VIEW_MEANS,
-    CONTRAST,
-    PARTICIPANTS,
-    NORMS,
-    OWN_PAGE,
-    "model.safetensors",
-    "report.html",
-    SUMMARY,
-)
+_FILES = (*_TEMPLATES, _VIEW_MEANS, CONTRAST, PARTICIPANTS, NORMS, "model.safetensors", *_PAGES, SUMMARY)
 _FIGURES = [
     f"figures/{name}.{kind}"
-    for name in (
-        "template",
-        "templates",
-        "cortex",
-        "contrast",
-        "contrast-[0-9]*",
-        "circle",
-        "learning",
-        "schedule",
-        "norms*",
-    )
+    for names in ("template templates views cortex circle learning schedule", "contrast* outcomes* forest* norms*")
+    for name in names.split()
     for kind in ("svg", "png")
 ]
 
@@ -71,8 +53,8 @@ def write_result(result: StudyResult, folder: Path) -> None:
     if len(result.populations) == 1:
         _write_population(result.only, folder, tables)
         return
-    for name, population in result.populations.items():
-        _write_population(population, folder / slug(name), {})
+    for name, subfolder in slugs(result.populations).items():
+        _write_population(result[name], folder / subfolder, {})
     records = [population.record for population in result.populations.values()]
     shared = {name: getattr(records[0], name) for name in StudySummary.__struct_fields__}
     shared["cautions"] = study_cautions(records)
@@ -90,7 +72,8 @@ def read_summary(folder: Path) -> IndexSummary | PopulationSummary:
 def population_folders(folder: Path) -> dict[str, Path]:
     """The subfolders of a study of several populations; empty for a study of one."""
     summary = read_summary(folder)
-    return {name: folder / slug(name) for name in summary.populations} if isinstance(summary, IndexSummary) else {}
+    names = summary.populations if isinstance(summary, IndexSummary) else ()
+    return {name: folder / subfolder for name, subfolder in slugs(names).items()}
 
 
 def is_result_file(path: Path) -> bool:

@@ -1,6 +1,7 @@
 """A finished study, as arrays and typed summaries."""
 
 import platform
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib.metadata import version
@@ -47,6 +48,7 @@ class PopulationResult:
     record: PopulationSummary
     findings: dict[str, np.ndarray] = field(default_factory=dict)
     view_means: np.ndarray | None = None
+    html: Callable[..., str] | None = None
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -56,8 +58,8 @@ class PopulationResult:
         """The template, with its regions' names."""
         return pd.DataFrame(self.template, list(self.regions), list(self.regions))
 
-    def _repr_html_(self) -> str:
-        return _in_notebook([self], None)
+    def _repr_html_(self) -> str | None:
+        return StudyResult({self.name: self}, html=self.html)._repr_html_()
 
     def __repr__(self) -> str:
         said = "".join(f" {caution}" for caution in self.record.cautions)
@@ -76,6 +78,7 @@ class StudyResult:
     contrast: pd.DataFrame | None = field(default=None, repr=False)
     norms: Norms | None = field(default=None, repr=False)
     predictor: TrainedPredictor | None = field(default=None, repr=False)
+    html: Callable[..., str] | None = field(default=None, repr=False, kw_only=True)
 
     @property
     def participants(self) -> pd.DataFrame:
@@ -113,21 +116,16 @@ class StudyResult:
     def to_frame(self) -> pd.DataFrame:
         return self.only.to_frame()
 
-    def _repr_html_(self) -> str:
-        return _in_notebook(list(self.populations.values()), self.contrast)
-
-
-def _in_notebook(populations: list[PopulationResult], contrast: pd.DataFrame | None) -> str:
-    from ..report.notebook import study_html  # the one import that points up: a notebook asks the result itself
-
-    return study_html(populations, contrast)
+    def _repr_html_(self) -> str | None:
+        return self.html(self) if self.html else None
 
 
 class _NoSuchPopulation(SettingsError, KeyError):
     __str__ = SettingsError.__str__
 
 
-def result_of(study: Study, outcome: Outcome) -> StudyResult:
+def result_of(study: Study, outcome: Outcome, html: Callable[..., str] | None = None) -> StudyResult:
+    """`html` is how a notebook shows a result."""
     results, contrast = {}, contrast_table(study, outcome)
     contrasts = contrast_summaries(study, outcome, contrast)
     for index, population in enumerate(study.populations):
@@ -144,9 +142,10 @@ def result_of(study: Study, outcome: Outcome) -> StudyResult:
             record=record,
             findings={name: np.asarray(outcome.results[name][index], float) for name in record.findings_from},
             view_means=None if means is None else to_matrix(means),
+            html=html,
         )
     norms = Norms.of(outcome.results["norms"]) if "norms" in outcome.results else None
-    return StudyResult(results, contrast, norms=norms, predictor=trained_predictor(study, outcome))
+    return StudyResult(results, contrast, norms=norms, predictor=trained_predictor(study, outcome), html=html)
 
 
 @cache

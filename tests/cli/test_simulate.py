@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from helpers import DKT, PHENOTYPES, needs_real_data, table_of
 
-from fedcbt_secure import synthetic_hospitals
+from fedcbt_secure import Settings, Sites, synthetic_hospitals
+from fedcbt_secure.errors import SettingsError
+from fedcbt_secure.lab.local_study import LocalStudy
 
 HOSPITALS = synthetic_hospitals(3, 12, regions=6, views=2)
 FILES = ["a.npy", "b.npy", "c.npy"]
@@ -46,7 +48,7 @@ def test_outputs_are_complete_and_never_overwritten_unasked(fedcbt, tensors):
 @pytest.mark.parametrize(
     ("graphs", "words"),
     [
-        (changed((3, 1, 2, 0), np.nan), "NaN"),
+        (changed((3, 1, 2, 0), np.inf), "infinite"),
         (changed((3, 1, 2, 0), 99), "--symmetrise"),
         (changed((..., 1), 0), "Every edge weight is zero in view 2"),
         (HOSPITALS[2].graphs().transpose(0, 3, 1, 2), "[subjects, regions, regions, views]"),
@@ -134,7 +136,7 @@ def test_real_sites_give_four_templates_with_shared_divisors(fedcbt):
         "SITE_ID",
         *groups,
         "--least-subjects",
-        12,
+        27,
         "--rounds",
         2,
         "--out",
@@ -144,3 +146,65 @@ def test_real_sites_give_four_templates_with_shared_divisors(fedcbt):
     summaries = {path.parent.name: json.loads(path.read_text()) for path in Path("out").glob("*/summary.json")}
     assert summaries.keys() == {"asd-lh", "asd-rh", "control-lh", "control-rh"}
     assert len({tuple(summary["divisors"]) for summary in summaries.values()}) == 1
+
+
+@pytest.fixture
+def planned(fedcbt):
+    fedcbt("demo", "--tables", "--out", "practice")
+    for name in ("lead", "north", "east", "south"):
+        fedcbt("keygen", name)
+    study = "--name trial --atlas desikan --views thickness,area --hemisphere lh --method direct --groups case,control"
+    question = "--covariates age --range age=0:100 --contrast case-control --epsilon 8 --out study.toml"
+    fedcbt(
+        "study",
+        "new",
+        "north.card",
+        "east.card",
+        "south.card",
+        "--coordinator",
+        "lead.card",
+        *f"{study} {question}".split(),
+    )
+    return [
+        "--group-column",
+        "diagnosis",
+        "--group",
+        "case=case",
+        "--group",
+        "control=control",
+        "--study",
+        "study.toml",
+    ]
+
+
+def test_a_study_file_is_rehearsed_as_it_is_written(fedcbt, planned):
+    printed = fedcbt("simulate", "practice", "--site-column", "site", *planned, "--out", "out")
+    summary = json.loads(Path("out/case-lh/summary.json").read_text())
+    assert summary["hospitals"] == ["north", "east", "south"] and summary["views"] == ["thickness", "area"]
+    assert summary["settings"]["ranges"] == ["age=0:100"] and summary["privacy"]["epsilon"] <= 8
+    assert "Contrast case minus control" in printed and "inferred" not in printed
+    assert "study has 3 hospitals" in fedcbt(
+        "simulate", "practice", "--hospitals", 4, *planned, "--out", "o", fails=True
+    )
+    assert "--group-column" in fedcbt("simulate", "practice", *planned[-2:], "--out", "o", fails=True)
+
+
+def test_inferred_declarations_are_printed_to_paste(fedcbt):
+    fedcbt("demo", "--tables", "--out", "practice")
+    data = ["practice", "--hospitals", 3, "--hemisphere", "lh", "--covariate", "age", "--covariate", "sex"]
+    assert "--range age=10:60 --levels sex=F,M" in fedcbt("simulate", *data, "--method", "direct", "--out", "out")
+
+
+def test_a_users_protocol_is_simulated_but_no_study_file_can_name_one(fedcbt, tensors, planned, monkeypatch, tmp_path):
+    Path("mine.py").write_text(
+        "from fedcbt_secure.secagg import Pairwise\nopen('imported', 'w').close()\n"
+        "class Mine(Pairwise):\n    name = 'mine'\n    def collect(self, task):\n"
+        "        open('used', 'w').close()\n        return super().collect(task)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("study.toml").write_text(Path("study.toml").read_text().replace('"pairwise"', '"mine:Mine"'))
+    assert "protocol" in fedcbt("study", "show", "study.toml", fails=True) and not Path("imported").exists()
+    printed = fedcbt("simulate", *FILES, "--method", "direct", "--protocol", "mine:Mine", "--out", "out")
+    assert Path("used").exists() and "only its author's claim" in printed
+    with pytest.raises(SettingsError, match="protocol of your own"):
+        LocalStudy(Sites.of(HOSPITALS), Settings(protocol="mine:Mine")).study.require_protection()

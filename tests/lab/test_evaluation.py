@@ -9,11 +9,14 @@ import pytest
 from distributed import LocalCluster
 from helpers import small_sites
 
-from fedcbt_secure import Settings, evaluate, permutation_test, synthetic_hospitals
+from fedcbt_secure import Settings, evaluate, permutation_test, score_saved, simulate, synthetic_hospitals
 from fedcbt_secure.data.subjects import pooled
 from fedcbt_secure.errors import DataError, StorageError
+from fedcbt_secure.lab import runner
 from fedcbt_secure.lab.evaluation import Strategy, learn_fold
 from fedcbt_secure.lab.intervals import summarised
+from fedcbt_secure.lab.provenance import is_made_from
+from fedcbt_secure.results.folder import read_result, write_result
 
 
 def test_local_dask_and_resumed_runs_agree(tmp_path):
@@ -111,3 +114,21 @@ def test_the_commands_write_their_files(fedcbt):
 
     fedcbt("evaluate", "practice", "--select", "diagnosis=case", "--template", folders[0], "--out", "score")
     assert abs(json.loads(Path("score/evaluation.json").read_text())["summary"][0]["excess_percent"]) < 0.01
+
+
+def test_missing_cells_cost_no_experiment(tmp_path, monkeypatch):
+    monkeypatch.setattr(runner, "available_cores", lambda: 1)
+    whole, random = synthetic_hospitals(3, 30, regions=8, views=2), np.random.default_rng(0)
+    gappy = [
+        replace(each, values=np.where(random.random(each.values.shape) < 0.05, np.nan, each.values)) for each in whole
+    ]
+    gappy[0].values[0, 1] = np.nan
+    found, expected = (
+        evaluate(each, folds=2, method="direct").to_frame().mean(numeric_only=True) for each in (gappy, whole)
+    )
+    assert np.isfinite(found).all() and found["fd"] == pytest.approx(expected["fd"], rel=0.05)
+    write_result(simulate(gappy, method="direct"), tmp_path)
+    assert abs(score_saved(tmp_path, {"all": pooled(gappy)}).summary[0]["excess_percent"]) < 0.01
+    assert is_made_from(read_result(tmp_path), pooled(gappy), ["a"] * 90)
+    assert not is_made_from(read_result(tmp_path), pooled(gappy[:2]), ["a"] * 60)
+    assert permutation_test(gappy[0], gappy[1], ["a"] * 60, permutations=99).p_overall > 0

@@ -1,6 +1,7 @@
 import networkx as nx
 import numpy as np
 import pytest
+from fedcbt_secure.learning.trainer import Trainer
 from scipy import optimize, stats
 
 from fedcbt_secure import Subjects, synthetic_hospitals
@@ -11,7 +12,6 @@ from fedcbt_secure.learning.median import geometric_median
 from fedcbt_secure.learning.network import Network
 from fedcbt_secure.learning.recipes import RECIPES
 from fedcbt_secure.learning.scaled import Scaled, study_divisors
-from fedcbt_secure.learning.trainer import Trainer
 
 (SUBJECTS,) = synthetic_hospitals(1, 9, regions=7, views=3)
 DIVISORS = study_divisors([SUBJECTS])
@@ -52,7 +52,9 @@ def test_topology_divergence_agrees_with_networkx():
     template = VIEWS.mean(axis=0)
     expected = stats.entropy(np.mean([centralities(view) for view in VIEWS], axis=0), centralities(template), axis=1)
     np.testing.assert_allclose(
-        scores.topology_divergence(to_edges(template), scores.mean_centralities(DATA)), expected, rtol=1e-3
+        scores.topology_divergence(to_edges(template), scores.mean_centralities(DATA, to_edges(template))),
+        expected,
+        rtol=1e-3,
     )
 
 

@@ -1,6 +1,7 @@
 """Each export, loaded back by a reader that did not write it."""
 
 import csv
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -8,9 +9,14 @@ import nibabel
 import numpy as np
 import pytest
 from helpers import ROOT
+from hypothesis import given
+from hypothesis import strategies as st
 from pymatreader import read_mat
 
+from fedcbt_secure import simulate, synthetic_hospitals
 from fedcbt_secure.cli import main
+from fedcbt_secure.results.folder import write_result
+from fedcbt_secure.text import slugs
 
 ENIGMA_TABLE = ROOT.parent / "shared/data/formats/enigma_toolbox/metr2_CortThick.csv"
 
@@ -77,3 +83,20 @@ def test_coordinates_lie_in_their_regions_of_a_volume_atlas(exported):
 
 def test_an_export_replaces_nothing_unasked(planted, exported, fedcbt):
     assert "already exists" in fedcbt("export", planted[1], "--out", exported, fails=True)
+
+
+def test_names_that_differ_in_a_sign_or_in_case_get_files_of_their_own(fedcbt):
+    groups = {name: synthetic_hospitals(3, 12, views=1, group=at) for at, name in enumerate(("HIV+", "HIV-", "hiv?"))}
+    hospitals = [{name: replace(parts[at], hemisphere="lh") for name, parts in groups.items()} for at in range(3)]
+    write_result(result := simulate(hospitals, method="direct"), Path("out"))
+    fedcbt("export", "out", "--out", "exported")
+    for name, file in {"HIV+": "HIV_plus", "HIV-": "HIV_minus", "hiv?": "hiv"}.items():
+        assert np.array_equal(np.load(f"out/{file}/template.npy"), result[name].template)
+        assert np.loadtxt(f"exported/{file}.edge") == pytest.approx(result[name].template)
+        assert rows_of(f"exported/{file}.enigma.csv")[1][2] == str(result[name].template[0, 1])
+
+
+@given(st.lists(st.text("aA+-_. é/", max_size=4), unique=True))
+def test_no_two_names_share_a_file(names):
+    files = [each.casefold() for each in slugs(names).values()]
+    assert len(set(files)) == len(names) and not any("/" in each or each.startswith(".") for each in files)

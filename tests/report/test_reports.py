@@ -33,7 +33,7 @@ def test_hostile_names_stay_text_and_nothing_private_appears(tmp_path, fedcbt):
         )
     header = next(csv.reader((tmp_path / "out" / "up" / "template.csv").read_text().splitlines()))
     assert header[1:] == [HOSTILE[0], "'=1+1", HOSTILE[2], "'@cmd", *HOSTILE[4:]]
-    assert len(list(report.parent.glob("figures/*.svg"))) == len(list(report.parent.glob("figures/*.png"))) == 3
+    assert len(list(report.parent.glob("figures/*.svg"))) == len(list(report.parent.glob("figures/*.png"))) == 4
 
     report.unlink()
     fedcbt("report", tmp_path / "out")

@@ -1,0 +1,68 @@
+"""The first table: true, over one set of people, and possible under DP."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import table_of
+
+from fedcbt_secure import Settings, Sites, read, simulate, synthetic_hospitals
+from fedcbt_secure.lab.local_study import LocalStudy
+from fedcbt_secure.results.participants import participants
+
+DECLARED = {"covariates": ["age", "hand"], "ranges": ["age=0:100"], "levels": ["hand=L,L->R,R,both"]}
+
+
+@pytest.fixture(scope="module")
+def people(tmp_path_factory):
+    """Two lack an age, one a diagnosis, one the right hemisphere. One site has three cases, and one is too small."""
+    left, right = (synthetic_hospitals(1, 245, views=1, seed=seed)[0] for seed in (0, 1))
+    random, path = np.random.default_rng(0), tmp_path_factory.mktemp("people") / "table.csv"
+    table = pd.merge(table_of(left), table_of(right, "rh")).assign(
+        site=np.repeat(list("abcd"), [80, 80, 80, 5]),
+        dx=[*["case", "control"] * 83, *["control"] * 78, None],
+        age=random.uniform(8, 60, 245).round(2),
+        hand=random.choice(["L", "L->R", "R"], 245, p=[0.2, 0.1, 0.7]),
+    )
+    table.loc[[0, 2], "age"] = np.nan
+    table.loc[4, table.columns.str.startswith("rh_")] = np.nan
+    table.to_csv(path, index=False)
+    dataset = read(path)
+    groups = dataset.populations("dx", {"case": "case", "control": "control"}, ["age", "hand"])
+    return Sites.by_site(dataset, groups, "site", 10), table.dropna(subset=["age", "dx"]).query("site != 'd'")
+
+
+def test_each_group_has_one_true_and_rounded_row(people):
+    sites, truth = people
+    assert list(sites.holdings) == ["a", "b", "c"]
+    table = simulate(sites, method="direct", **DECLARED).participants.set_index("group")
+    assert list(table.index) == ["case", "control"]
+    for group, own in truth.groupby("dx"):
+        row = table.loc[group]
+        assert row["subjects"] == len(own)
+        assert (row["age_mean"], row["age_sd"]) == (round(own["age"].mean(), 1), round(own["age"].std(), 1))
+        assert all(row[f"hand_{level}"] == (own["hand"] == level).sum() for level in ("L", "L->R", "R", "both"))
+    assert list(table["excluded"]) == [2, 4] and set(table["excluded_in_study"]) == {7}
+
+
+@pytest.mark.parametrize("epsilon", [0.1, 8])
+def test_under_dp_intervals_cover_and_no_value_is_impossible(people, epsilon):
+    sites, truth = people
+    local = LocalStudy(sites, Settings(epsilon=epsilon, **DECLARED))
+    assert not any(part.left_out for each in local.hospitals.values() for part in each.groups[0].panels)
+    table = pd.DataFrame([each.row for _ in range(15) for each in participants(local.study, local.run_unmasked())])
+    figures = table.drop(columns="group")
+    assert (
+        "excluded" not in table and (figures >= 0).all(axis=None) and (table.filter(like="age_") <= 100).all(axis=None)
+    )
+    assert (table[["hand_L", "hand_L->R", "hand_R", "hand_both"]].sum(axis=1) == table["subjects"]).all()
+    true = truth.groupby("dx").agg(
+        subjects=("age", "size"),
+        age_mean=("age", "mean"),
+        age_sd=("age", "std"),
+        hand_L=("hand", lambda x: sum(x == "L")),
+    )
+    true = true.loc[table["group"]].reset_index(drop=True)
+    assert all(
+        (table[f"{name}_low"] <= table[name]).all() and (table[name] <= table[f"{name}_high"]).all() for name in true
+    )
+    assert np.mean([true[name].between(table[f"{name}_low"], table[f"{name}_high"]) for name in true]) > 0.85
