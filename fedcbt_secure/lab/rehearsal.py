@@ -44,5 +44,5 @@ def _counterpart(sites: Sites, study: Study, wanted: Population) -> str:
             return each.name
     raise DataError(
         f"The study needs {listing(each.name for each in study.populations)}, and the data has "
-        f"{listing(each.name for each in sites.populations)}. Name its groups with --group-column and --group NAME=CODE."
+        f"{listing(each.name for each in sites.populations)}. Give --group-column, and --group NAME=CODE for each."
     )

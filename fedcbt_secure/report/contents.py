@@ -42,7 +42,7 @@ class Contents:
     def of(cls, result: StudyResult) -> Self:
         populations = result.populations.values()
         saved = [Saved(each.template, each.direct, each.record, view_means=each.view_means) for each in populations]
-        return cls(saved, result.contrast)
+        return cls(saved, result.contrast, norms=result.norms)
 
     @property
     def summary(self) -> PopulationSummary:

@@ -1,7 +1,7 @@
 """People held against a finished study: `fedcbt score`. It reads files, and sends nothing."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -145,7 +145,7 @@ class _Reading:
 
 def _contents_of(result: str | Path | StudyResult) -> Contents:
     if isinstance(result, StudyResult):
-        return replace(Contents.of(list(result.populations.values())), norms=result.norms)
+        return Contents.of(result)
     contents = Contents.read(Path(result))
     if contents.summary.settings.get("norms") and not contents.norms and (Path(result).parent / NORMS).exists():
         raise StorageError(f"{result} is one template of a study. Give the study's whole folder, which has its norms.")

@@ -119,7 +119,7 @@ def _views(page: Page, saved: Saved) -> None:
 def _training(page: Page, summary: PopulationSummary) -> None:
     history = summary.history
     if len(history) > 1 and history[0].validation_fd is not None:
-        caption = "Distance on the validation subjects."
+        caption = "Distance from validation subjects' own templates to their views."
         page.figure("learning", caption, charts.learning_curve, history, summary.round_kept)
     if len({each.trained for each in history}) > 1:
         shown = f"the first {min(60, len(history))} of {len(history)} rounds"

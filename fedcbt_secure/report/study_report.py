@@ -118,19 +118,6 @@ def _add_fit(page: Page, summary: PopulationSummary) -> None:
         )
 
 
-def _add_training(page: Page, summary: PopulationSummary) -> None:
-    history = summary.history
-    if len(history) > 1 and history[0].validation_fd is not None:
-        caption = "Distance from validation subjects' own templates to their views."
-        page.figure("learning", caption, charts.learning_curve, history, summary.round_kept)
-    if len({each.trained for each in history}) > 1:
-        caption = (
-            f"Who trained (dots), and each hospital's weight, in the first {min(60, len(history))} of {len(history)} "
-            "rounds."
-        )
-        page.figure("schedule", caption, charts.schedule, history, summary.hospitals)
-
-
 def _add_privacy(page: Page, summary: PopulationSummary) -> None:
     page.add("heading", "Privacy")
     for heading, sentences in summary.statement.items():
