@@ -22,6 +22,8 @@ from .score_step import Estimates, ScoreStep, score_releases
 # Under DP: the weight of all models together, and its parts. The templates' is about 1.
 _WEIGHT, _FEATURES, _FITS, _COUNTS, _CONTRASTS = 20.0, 0.08, 0.22, 0.01, 0.69
 _HEAVIEST = 1e4  # a hospital's weight, against the pooled effect's
+# Random effects take six sums a measure, which three hospitals' three effects and three weights can be solved from.
+_LEAST_FOR_RANDOM = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +145,8 @@ class Linear(Analysis):
             name = _name_of(model, contrast)
             step = ScoreStep(name, fit, contrast.matrix, context).run() if counts.noise else None
             estimates = (yield from step) if step else _exact(fit, contrast.matrix)
-            tests.append((yield from _across_hospitals(name, model, contrast, estimates)))
+            able = sum(self.study.coverage.can_test(each, contrast.groups) for each in context.hospitals)
+            tests.append((yield from _across_hospitals(name, model, contrast, estimates, min(able, hospitals))))
         means = features.centres + (intercepts + terms @ fit.sums.coefficients) * features.spreads
         return Fitted(model, fit, scales, np.maximum(counts.values[:, 0], 0).round(), hospitals, means, tests)
 
@@ -175,7 +178,7 @@ def _mean_intercepts(model: Model, fit: Fit) -> Run[tuple[Array, int]]:
     return ratio(total.values[:-2], fit.sums.subjects if fit.own_sums else total.values[-2]), round(total.values[-1])
 
 
-def _across_hospitals(name: str, model: Model, contrast: Contrast, estimates: Estimates) -> Run[Tested]:
+def _across_hospitals(name: str, model: Model, contrast: Contrast, estimates: Estimates, able: int) -> Run[Tested]:
     pooled, families = estimates.pooled, model.measures.families.values()
     if not (estimates.own and (without := estimates.without)):
         return Tested(contrast, pooled)
@@ -185,7 +188,8 @@ def _across_hospitals(name: str, model: Model, contrast: Contrast, estimates: Es
         return (found & ~without(own).findings(families) if found.any() else found).astype(float)
 
     total = yield TotalOfOwnSums(release=f"{name}: falls", length=len(pooled.df_resid), values=falls)
-    random = (yield from _random_effects(name, pooled, estimates.own)) if len(contrast.matrix) == 1 else None
+    has_random = len(contrast.matrix) == 1 and able >= _LEAST_FOR_RANDOM
+    random = (yield from _random_effects(name, pooled, estimates.own)) if has_random else None
     return Tested(contrast, pooled, random, total.values.round())
 
 
