@@ -40,6 +40,15 @@ def main(folder: Path) -> None:
     print(f"10,000 x 148 x 3: read in {ours:.2f} s; pandas takes {theirs:.2f} s")
     harness.target("reading time over twice pandas's plus a second", ours / (2 * theirs + 1), at_most=1)
 
+    people = pd.DataFrame({"age": np.arange(10_000) % 80, "session": 1}, subjects.ids)
+    people.to_csv(folder / "people.csv", index_label="participant_id")
+    joined, alone = harness.fastest(
+        lambda: read(tables, phenotypes=folder / "people.csv").populations(covariates="age"),
+        lambda: read(tables),
+        repeats=3,
+    )
+    harness.target("reading with phenotypes over reading without", joined / alone, at_most=1.5)
+
     matrices = folder / "matrices"
     matrices.mkdir()
     for number, graph in enumerate(synthetic_hospitals(1, 2_000, views=1)[0].graphs()):

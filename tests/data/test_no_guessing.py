@@ -133,6 +133,7 @@ def test_each_layout_that_an_error_prints_gives_its_reading(pattern, second, sha
         ("{}/{}", [["controls", "patients"], ["01"]], ("controls_01", "patients_01")),
         ("{}_rois_cc200", [["NYU_0050952", "UM_1_0050272"]], ("NYU_0050952_rois_cc200", "UM_1_0050272_rois_cc200")),
         ("{}_rest_{}", [PEOPLE[:2], ["fc", "sc"]], ("P101_rest", "P102_rest")),
+        ("{}/fc", [["S01_001", "S01_002", "S02_001"]], ("S01_001", "S01_002", "S02_001")),
         ("scan0{}", ["12"], ("scan01", "scan02")),
         ("{}", [["P101", "P102", "group_mean"]], ("P101", "P102")),
         ("{}", [["TLE_left/P101", "TLE_right/P102"]], ("P101", "P102")),
@@ -141,6 +142,11 @@ def test_each_layout_that_an_error_prints_gives_its_reading(pattern, second, sha
 def test_ids_from_names(pattern, fields, ids):
     matrices(pattern, *fields)
     assert read(".").subjects.ids == ids
+
+
+def test_a_file_that_repeats_its_folders_id_names_its_view():
+    matrices("{0}/{0}_fc", PEOPLE)
+    assert (read(".").ids, read(".").subjects.views) == (PEOPLE, ("fc",))
 
 
 def test_stacks_are_groups_or_people_or_asked_about():

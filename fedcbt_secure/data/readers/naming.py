@@ -97,7 +97,7 @@ def _cut_at_id(text: str, shared: set[str]) -> _Cut | None:
         is_own, is_unknown = word[0] not in shared, not is_known_word(word[0])
         digits = max(map(len, re.findall(r"\d+", word[0])), default=0)
         is_numbered = is_own and digits > 0
-        is_a_folder = "/" in text[word.end() :] and looks_like_an_id(word[0])
+        is_a_folder = text[word.end() :].startswith("/") and looks_like_an_id(word[0])
         return is_unknown and digits > 0, is_unknown and is_own, is_numbered, is_a_folder, digits * (not is_a_folder)
 
     best = max(WORD.finditer(_NUMBERED_VIEW.sub(lambda found: "_" * len(found[0]), text)), key=likeness, default=None)
@@ -148,7 +148,7 @@ def _as_written(texts: Sequence[str], cuts: Sequence[_Cut], has_views: bool) -> 
     parts = [text.split("/")[-1 - cut.rest.count("/")] for text, cut in zip(texts, cuts, strict=True)]
     nothing = [""] * len(cuts)
     if all("/" in cut.rest for cut in cuts):
-        stems = [cut.rest.rpartition("/")[2] for cut in cuts]
+        stems = [joined(cut.rest.rpartition("/")[2].removeprefix(part)) for cut, part in zip(cuts, parts, strict=True)]
         return parts, stems if len(set(stems)) == 1 else nothing
     split = [found for part in parts if (found := _LAST_WORD.fullmatch(part))]
     endings = {found[2] for found in split}
@@ -173,7 +173,9 @@ def _views_after(paths: Sequence[Path], cuts: Sequence[_Cut]) -> list[str]:
     is_doubtful = name_groups(set(views)) or "" in views or any(map(looks_like_an_id, views))
     is_doubtful |= any(word.isdigit() for view in views for word in words(_NUMBERED_VIEW.sub("", view)))
     are_people = len(set(owners)) >= len(set(views)) or looks_like_an_id(cuts[0].prefix + cuts[0].id)
-    if not is_doubtful and (name_views(set(views)) or (has_digit(cuts[0].id) and (are_people or cuts[0].id.isdigit()))):
+    if not is_doubtful and (
+        name_views(set(views)) or (has_digit(cuts[0].id) and (are_people or (cuts[0].prefix + cuts[0].id).isdigit()))
+    ):
         return views
     readings = {"{subject}" + as_pattern(rests, f"{{{role}}}"): f"what follows the id is a {role}" for role in _ROLES}
     has_view = any(map(is_view_word, words(views[0])))
