@@ -6,18 +6,21 @@ import platform
 import queue
 import random
 import re
+import signal
 import socket
 import struct
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from fedcbt_secure import Settings, read, simulate, synthetic_hospitals
 from fedcbt_secure.analyses.plan import planned
 from fedcbt_secure.analyses.study_file import write_study
+from fedcbt_secure.cli import build_parser
 from fedcbt_secure.core.keys import PrivateKey, write_key
 from fedcbt_secure.core.parts import Population
 from fedcbt_secure.core.study import Study
@@ -83,6 +86,13 @@ class Pilot:
                 environment = os.environ | self.environments.get(name, {})
                 self.running[name] = subprocess.Popen(command, cwd=self.folder, env=environment, stdout=log, stderr=log)
 
+    def run_in_threads(self, monkeypatch):
+        """The same commands in this process, which saves each its imports. Figures are left out."""
+        parsed = [build_parser().parse_args([*self.arguments(name), "--wait", "60"]) for name in self.keys]
+        monkeypatch.setattr("fedcbt_secure.report.page.Page.figure", lambda *_, **__: None)  # not safe in threads
+        with ThreadPoolExecutor(len(parsed)) as threads:
+            list(threads.map(lambda options: options.run(options), parsed))
+
     def kill(self, name):
         self.running[name].kill()
         self.running[name].wait()
@@ -96,7 +106,7 @@ class Pilot:
         if path.exists():
             with path.open("rb") as checkpoint:
                 checkpoint.seek(max(0, self._read - 32))
-                steps = re.findall(rb"0/train/(\d+)\x91", checkpoint.read())
+                steps = re.findall(rb"training/round/(\d+)\x91", checkpoint.read())
                 self._read, self._rounds = checkpoint.tell(), max([self._rounds, *(int(step) + 1 for step in steps)])
         return self._rounds
 
@@ -116,9 +126,12 @@ class Pilot:
         ).template
 
     def __enter__(self):
+        # Under nohup SIGINT is ignored, and children would inherit that. A handler is not inherited.
+        self._on_interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)
         return self
 
     def __exit__(self, *fault):
+        signal.signal(signal.SIGINT, self._on_interrupt)
         for name in self.running:
             self.kill(name)
 

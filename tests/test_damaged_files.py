@@ -15,14 +15,15 @@ from hypothesis import strategies as st
 from unreliable import run
 
 from fedcbt_secure import FedCBTError, read, score_saved, simulate
-from fedcbt_secure.analyses.study_file import read_study
+from fedcbt_secure.analyses.study_file import read_study, write_study
 from fedcbt_secure.core.keys import read_card, read_key, write_card, write_key
 from fedcbt_secure.core.ledger import Ledger
 from fedcbt_secure.core.policy import read_policy
+from fedcbt_secure.earlier.studies import read_earlier_study
 from fedcbt_secure.errors import SettingsError, StorageError
 from fedcbt_secure.learning.torch_model import DGN
 from fedcbt_secure.nodes.coordinator.checkpoint import Checkpoint
-from fedcbt_secure.report.sheet import sheet_of
+from fedcbt_secure.report.sheet import sheet_of, sheet_of_earlier
 from fedcbt_secure.results.folder import read_result, write_result
 
 STORED = Path(__file__).parent / "stored" / "1"
@@ -57,8 +58,9 @@ SEALED = {
     "result/template.npy": result_beside,
 }
 UNSEALED = {
-    "study.toml": lambda path: sheet_of(read_study(path), 100),
-    "policy.toml": lambda path: read_policy(path).check_study(LOCAL.study, "hospital-1"),
+    "new/this-study.toml": lambda path: sheet_of(read_study(path), 100),
+    "dp/study.toml": lambda path: (study := read_earlier_study(path)) and sheet_of_earlier(study),
+    "policy.toml": lambda path: read_policy(path).check_study(LOCAL.study, "hospital-1", True),
     "a.card": read_card,
     "b.test-key": lambda path: read_key(path).card,
     "result/summary.json": lambda path: score_saved(path.parent, [read(STORED / "a.npz")]),
@@ -75,6 +77,7 @@ def folder(tmp_path_factory):
     with Checkpoint(LOCAL.study, folder / "new.checkpoint") as checkpoint:
         run(LOCAL, checkpoint=checkpoint)
     write_result(simulate([read(STORED / f"{name}.npz") for name in "abc"], method="dgn", rounds=1), folder / "new")
+    write_study(folder / "new" / "this-study.toml", LOCAL.study)
     return folder
 
 
@@ -119,7 +122,7 @@ def test_a_value_of_any_kind_raises_no_raw_error(folder, name, random, odd):
     opened_as(dump(content).encode(), path, UNSEALED[name])
 
 
-@pytest.mark.parametrize("opener", [read_study, read_policy, read_card, read_key])
+@pytest.mark.parametrize("opener", [read_study, read_earlier_study, read_policy, read_card, read_key])
 @pytest.mark.parametrize(
     "text",
     [

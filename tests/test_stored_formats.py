@@ -2,117 +2,177 @@
 
 `stored/1` is an exact study that 0.1.0 stopped in its third round and then ran to its end. Its subfolders hold
 other studies of the same hospitals, stopped after the hospitals had answered a sum and before it was saved.
-`stored/2` holds two such studies in the formats of 0.2.0.
+`stored/2` holds two such studies in the formats of 0.2.0. `stored/freeze.py` wrote `stored/3`.
 """
 
+import json
+import math
 import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from fedcbt_secure.phases.course import Course
-from fedcbt_secure.phases.entries import Inherited, encode_entry
-from helpers import refused
-from msgspec.structs import replace
-from unreliable import run
+from pilot import free_port
 
-from fedcbt_secure import read, simulate
+from fedcbt_secure import Settings, verify
 from fedcbt_secure.analyses.study_file import read_study
+from fedcbt_secure.core.budget import gaussian_mu
 from fedcbt_secure.core.keys import read_card, read_key
-from fedcbt_secure.core.ledger import Ledger
-from fedcbt_secure.core.policy import Policy, read_policy
-from fedcbt_secure.errors import StorageError
+from fedcbt_secure.core.ledger import Cap, Entry, Ledger
+from fedcbt_secure.earlier.ledgers import drawn_mu_squared
+from fedcbt_secure.earlier.studies import read_earlier_study
+from fedcbt_secure.errors import ProtocolError, StorageError
 from fedcbt_secure.learning.torch_model import DGN
-from fedcbt_secure.nodes.coordinator.checkpoint import Checkpoint
-from fedcbt_secure.nodes.hospital import Hospital
-from fedcbt_secure.results.folder import read_result
-from fedcbt_secure.results.records import result_of
-from fedcbt_secure.transport import messages
 from fedcbt_secure.workspace import held_folder
 
+# The folder of each checkpoint and its ledgers, and its study file.
+STUDIES = {
+    "1": "1/study.toml",
+    "1/finished": "1/finished/study.toml",
+    **{f"1/dp/{moment}": "1/dp/study.toml" for moment in ("scaling", "direct", "training")},
+    **{f"2/{kind}": f"2/{kind}/study.toml" for kind in ("exact", "dp")},
+}
 
-@pytest.fixture
-def stored(tmp_path):
-    shutil.copytree(Path(__file__).parent / "stored" / "1", tmp_path, dirs_exist_ok=True)
-    for path in tmp_path.glob("*.test-key"):
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, fedcbt):
+    shutil.copytree(Path(__file__).parent / "stored", tmp_path, dirs_exist_ok=True)
+    for path in tmp_path.rglob("*.test-key"):
         path.chmod(0o600)
-    for dump in tmp_path.rglob("*.ledger.sql"):
+    for dump in tmp_path.rglob("a.ledger.sql"):
         with closing(sqlite3.connect(dump.with_suffix(""))) as ledger:
             ledger.executescript(f"PRAGMA synchronous = OFF; {dump.read_text()}")
-    return tmp_path
 
 
-def parties(stored, folder, study_file, policy=None):
-    study, hospitals = read_study(study_file), {}
-    for name in study.names:
-        key = read_key(stored / f"{name}.test-key", lambda: "test")
-        data = {each.name: read(stored / f"{name}.npz").subjects for each in study.populations}
-        hospitals[name] = Hospital(study, key, data, policy or Policy(), Ledger(folder / f"{name}.ledger"))
-    return SimpleNamespace(study=study, hospitals=hospitals)
+def contents():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
-def finish(local, folder):
-    with Checkpoint(local.study, folder / "checkpoint.msgpack") as checkpoint:
-        run(local, checkpoint=checkpoint)
-    with Checkpoint(local.study, folder / "checkpoint.msgpack") as checkpoint:
-        return result_of(local.study, Course(local.study, entries=checkpoint).outcome)
+@pytest.mark.parametrize(("folder", "file"), STUDIES.items())
+def test_study_files_keep_their_fingerprints_and_approvals(fedcbt, folder, file):
+    study = read_earlier_study(Path(file))
+    assert Ledger(Path(folder, "a.ledger")).is_approved(study.digest)
+    assert f"Fingerprint: {study.fingerprint}" in fedcbt("study", "show", file)
+    assert study.fingerprint in fedcbt("verify", folder, "--study", file)
 
 
-def test_stored_study_files_keep_their_fingerprints_and_approvals(stored):
-    study = read_study(stored / "study.toml")
-    assert study.digest.hex() == "abbad5b57c4bb48a1833f40e7e97ea08ff421adb823bfce182d2ce68776066b4"
-    assert read_card(stored / "a.card") == study.hospitals[0] and Ledger(stored / "a.ledger").is_approved(study.digest)
-    assert Ledger(stored / "dp" / "scaling" / "a.ledger").is_approved(read_study(stored / "dp" / "study.toml").digest)
-    (stored / "short.toml").write_text((stored / "study.toml").read_text().replace("reply_interval = 0.25", ""))
-    assert read_study(stored / "short.toml").digest == study.digest != replace(study, format=2).digest
+def test_every_part_of_the_second_formats_plan_is_in_its_fingerprint(fedcbt):
+    """Release 0.2.0 gave this fingerprint to the stored file with these settings."""
+    more = 'method = "dgn"\ncontrasts = ["age"]\ncovariates = ["age"]\nholdout = 0.2\nview_means = true'
+    Path("old.toml").write_text(Path("2/dp/study.toml").read_text().replace('method = "auto"', more))
+    assert "PNML-TXZL-WSKL-EXEE-NK4O-VFKN-4TKZ-4BR2" in fedcbt("study", "show", "old.toml")
+    follow = ["study", "new", "--from", "old.toml", "--out", "new.toml"]
+    assert "Declare age" in fedcbt(*follow, fails=True)
+    fedcbt(*follow, "--range", "age=5:90")
+    assert read_study(Path("new.toml")).settings.contrasts == ("age",)
 
 
-def test_an_unfinished_exact_study_takes_its_sums_again_and_is_verified(stored):
-    local = parties(stored, stored, stored / "study.toml", read_policy(stored / "policy.toml"))
-    result = finish(local, stored).only
-    afresh = simulate([each.data[0] for each in local.hospitals.values()], local.study.settings)
-    assert result.record.verified and np.array_equal(result.template, afresh.template)
-    np.testing.assert_allclose(result.direct, np.load(stored / "result" / "direct.npy"), atol=5e-3)
+def test_keys_and_cards_open():
+    first, second = (read_earlier_study(Path(name)) for name in ("1/study.toml", "2/dp/study.toml"))
+    assert read_key(Path("1/a.test-key"), lambda: "test").card == read_card(Path("1/a.card")) == first.hospitals[0]
+    assert read_key(Path("2/b.test-key")).card == read_card(Path("2/b.card")) == second.hospitals[1]
 
 
-@pytest.mark.parametrize("moment", ["scaling", "direct", "training"])
-def test_an_unfinished_dp_study_goes_on_and_spends_nothing_more(stored, moment):
-    folder = stored / "dp" / moment
-    local = parties(stored, folder, stored / "dp" / "study.toml")
-    result = finish(local, folder)
-    found = [each.template for each in result.populations.values()]
-    np.testing.assert_allclose(found, np.load(stored / "dp" / "templates.npy"), atol=0.15)
-    assert not result["one"].record.verified and "begun by release 0.1.0" in repr(result["one"])
-    for hospital in local.hospitals.values():
-        (spent,) = hospital.ledger.studies()
-        assert (spent.epsilon, spent.charged) == (200, 2 * (3 + 6 + 3 + 1))
-        assert hospital.ledger.verified_log()[-1]["purpose"] == "receipt"
+@pytest.mark.parametrize("file", sorted(set(STUDIES.values())))
+def test_a_successor_keeps_what_was_chosen_and_needs_a_new_approval(fedcbt, file):
+    old = read_earlier_study(Path(file))
+    assert "must approve the new fingerprint" in fedcbt("study", "new", "--from", file, "--out", "new.toml")
+    new = read_study(Path("new.toml"))
+    assert (new.format, new.hospitals, new.populations) == (3, old.hospitals, old.populations)
+    assert (new.settings.epsilon, new.settings.rounds) == (old.settings.epsilon, old.settings.rounds)
+    assert new.settings.reply_interval == Settings().reply_interval or old.settings.reply_interval != 0.25
 
 
-def test_a_finished_study_is_handed_over_as_it_was(stored):
-    folder = stored / "finished"
-    result = finish(parties(stored, folder, folder / "study.toml"), folder)
-    assert np.array_equal(result.template, np.load(folder / "templates.npy")[0])
+@pytest.mark.parametrize("folder", ["1", "2/dp"])
+def test_an_old_study_is_not_run_and_nothing_is_touched(fedcbt, folder):
+    fedcbt("keygen", "lead")
+    fedcbt("study", "new", "--from", STUDIES[folder], "--coordinator", "lead.card", "--out", "new.toml")
+    before, address = contents(), f"127.0.0.1:{free_port()}"
+    lead = ["--key", "lead.key", "--listen", address, "--wait", "0.1", "--out", folder, "--overwrite"]
+    hospital = ["1/b.npz", "--key", "1/b.test-key", "--ledger", f"{folder}/a.ledger", "--connect", address, "--check"]
+    for command in (["coordinator", STUDIES[folder], *lead], ["coordinator", "new.toml", *lead]):
+        assert "`fedcbt verify` opens it" in fedcbt(*command, fails=True)
+    assert "study new --from" in fedcbt("hospital", STUDIES[folder], *hospital, fails=True)
+    assert contents() == before
 
 
-def test_a_hospital_that_never_answered_inherits_nothing(stored, tmp_path_factory):
-    local = parties(stored, tmp_path_factory.mktemp("new"), stored / "dp" / "study.toml")
-    entry = encode_entry(Inherited((stored / "dp" / "direct" / "checkpoint.msgpack").read_bytes()))
-    with refused("false-result"):
-        local.hospitals["a"].handle(messages.encode(messages.Follow(local.study.digest, 0, messages.News(0, (entry,)))))
+def test_a_successor_fits_under_the_cap_with_no_further_command(fedcbt):
+    Path("cap.toml").write_text("epsilon_cap = 200")
+
+    def check(epsilon):
+        fedcbt("study", "new", "--from", "2/dp/study.toml", "--epsilon", epsilon, "--out", "new.toml", "--overwrite")
+        own = ["1/b.npz", "--key", "2/b.test-key", "--ledger", "2/dp/b.ledger", "--policy", "cap.toml"]
+        route = ["--connect", f"127.0.0.1:{free_port()}", "--wait", "0.1"]
+        return fedcbt("hospital", "new.toml", *own, *route, "--check", fails=True)
+
+    assert "past its cap" in check(200)
+    (spent,) = Ledger(Path("2/dp/b.ledger")).studies()
+    assert spent.is_closed and 100 < spent.epsilon < 160
+    assert f"at most epsilon {math.floor(200 - spent.epsilon)}." in check(200)
+    assert "Unreachable" in check(40)
 
 
-def test_an_old_checkpoint_that_is_cut_short_or_foreign_is_kept(stored):
-    study, path = read_study(stored / "study.toml"), stored / "checkpoint.msgpack"
-    with pytest.raises(StorageError, match="another study"):
-        Checkpoint(replace(study, id="other"), path)
-    path.write_bytes(short := path.read_bytes()[:-5])
-    with pytest.raises(StorageError, match="damaged"):
-        Checkpoint(study, path)
-    assert path.read_bytes() == short
+def test_what_was_drawn_is_charged_as_the_old_release_accounted_it():
+    """Its summary has the noise of every release. Ten draws were made: all but the last two steps and the count."""
+    study = read_earlier_study(Path("2/dp/study.toml"))
+    releases = json.loads(Path("2/dp/result/summary.json").read_text())["privacy"]["releases"]
+    drawn = sum(each["noise_multiplier"] ** -2 for each in releases[:10])
+    assert drawn <= drawn_mu_squared(study, Ledger(Path("2/dp/a.ledger")).slots(study.digest)) <= 1.02 * drawn
+
+
+def test_the_further_an_old_study_came_the_less_it_gives_back(fedcbt):
+    def left(moment):
+        assert "Closed" in fedcbt("ledger", "close", f"1/dp/{moment}/a.ledger", "1/dp/study.toml")
+        return Ledger(Path(f"1/dp/{moment}/a.ledger")).studies()[0].epsilon
+
+    assert 0 < left("scaling") < left("direct") < left("training") <= 200
+    assert "closed already" in fedcbt("ledger", "close", "1/dp/direct/a.ledger", "1/dp/study.toml", fails=True)
+    assert "has not begun" in fedcbt("ledger", "close", "2/dp/a.ledger", "1/dp/study.toml", fails=True)
+    fedcbt("ledger", "close", "2/exact/a.ledger", "2/exact/study.toml")
+    assert "unbounded" in fedcbt("ledger", "show", "2/exact/a.ledger")
+
+
+@pytest.mark.parametrize("share", [0, 0.25, 1])
+def test_a_closed_study_keeps_what_it_drew_and_draws_no_more(share):
+    ledger, entry = Ledger(Path("new.ledger")), Entry(bytes(32), "first", "default", 8, 1e-5, b"cohort", (b"who",))
+    ledger.enter(entry, Cap(), allow_change=False)
+    for slot in "ab" if share else "":
+        ledger.charge(entry.study, slot, share / 2 * gaussian_mu(8, 1e-5) ** 2, b"noised")
+    after = ledger.close(entry.study).after
+    assert (gaussian_mu(after, 1e-5) / gaussian_mu(8, 1e-5)) ** 2 == pytest.approx(share, abs=1e-6)
+    for attempt in (
+        lambda: ledger.charge(entry.study, "c", 0.1, b""),
+        lambda: ledger.keep_own_sum(entry.study, "c", 0.1, b""),
+        lambda: Ledger(Path("new.ledger")).check(entry, Cap(), allow_change=False),
+    ):
+        with pytest.raises(ProtocolError, match="closed the study"):
+            attempt()
+
+
+def test_old_checkpoints_are_listed_and_exported(fedcbt):
+    fedcbt("verify", "1/finished", "--out", "first")
+    template = np.load("first/state-outcome-populations-0-template.npy")
+    assert np.array_equal(template, np.load("1/finished/templates.npy")[0])
+    assert "sum/0/headcount/0" in fedcbt("verify", "2/exact", "--out", "second")
+    arrays = verify("2/exact").arrays
+    assert len(list(Path("second").glob("*.npy"))) == len(arrays) == 16
+    # As release 0.2.0 decodes them.
+    assert np.load("second/1-sum-0-headcount-0.npy").tolist() == [30, 0]
+    assert arrays["5/sum/0/direct/0"][:2] == pytest.approx([0.0713382, 4.33170732])
+    assert arrays["16/sum/0/train/0"][:2] == pytest.approx([-0.03510723, -0.03589495])
+    assert verify("2/dp").arrays["5/sum/0/direct/0"][:2] == pytest.approx([-1.00776863, 15.64725971])
+    assert "is not the study of" in fedcbt("verify", "2/exact", "--study", "2/dp/study.toml", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("folder", "change"), [("1", lambda each: each[:-5]), ("2/dp", lambda each: each[:999] + b"?" + each[1000:])]
+)
+def test_a_damaged_old_checkpoint_is_named_and_kept(fedcbt, folder, change):
+    path = Path(folder, "checkpoint.msgpack")
+    path.write_bytes(content := change(path.read_bytes()))
+    assert "damaged" in fedcbt("verify", folder, fails=True) and path.read_bytes() == content
 
 
 @pytest.mark.parametrize(("marker", "content"), [(".study", b"\xab\xcd"), (".runs/experiment", b"abcd")])
@@ -126,21 +186,15 @@ def test_old_resume_markers_are_honoured(tmp_path, marker, content):
         assert (tmp_path / "report.html").exists()
 
 
-def test_stored_ledgers_and_results_open(stored, fedcbt):
-    assert "unbounded" in fedcbt("ledger", "show", stored / "a.ledger")
-    assert "is intact" in fedcbt("ledger", "log", stored / "a.ledger")
-    assert "Report" in fedcbt("report", stored / "result")
-    assert DGN.load(stored / "result" / "model.safetensors").network.regions == 4
+@pytest.mark.parametrize("folder", ["1", "2/exact"])
+def test_stored_ledgers_open(fedcbt, folder):
+    assert "unbounded" in fedcbt("ledger", "show", f"{folder}/a.ledger")
+    assert "is intact" in fedcbt("ledger", "log", f"{folder}/a.ledger")
 
 
-@pytest.mark.parametrize(("kind", "tolerance"), [("exact", 1e-4), ("dp", 0.1)])
-def test_a_study_of_format_2_resumes_to_its_stored_result(stored, kind, tolerance):
-    """Its checkpoint is a transcript, so this fails if a phase, a statistic or the DP plan changes its meaning."""
-    second = shutil.copytree(Path(__file__).parent / "stored" / "2", stored / "2")
-    (second / "b.test-key").chmod(0o600)
-    local = parties(stored, second / kind, second / kind / "study.toml")
-    assert read_key(second / "b.test-key").card == read_card(second / "b.card") == local.study.hospitals[1]
-    assert local.hospitals["a"].ledger.is_approved(local.study.digest)
-    result, saved = finish(local, second / kind).only, read_result(second / kind / "result")
-    assert result.record.verified and result.record.fingerprint == saved.summary.fingerprint
-    np.testing.assert_allclose(result.template, saved.template, atol=tolerance)
+@pytest.mark.parametrize("folder", ["1/result", "2/exact/result", "2/dp/result"])
+def test_stored_results_are_reported_and_exported(fedcbt, folder):
+    assert "Report" in fedcbt("report", folder)
+    assert "Wrote to" in fedcbt("export", folder, "--out", "exported")
+    if "dp" not in folder:
+        assert DGN.load(Path(folder, "model.safetensors")).network.regions == 4

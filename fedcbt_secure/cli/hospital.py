@@ -311,6 +311,8 @@ def _warn_without_ids(dataset: "Dataset") -> None:
     lines = [without_ids(note, dataset.ids) for note in findings.notes]
     if left_out := sum(map(len, findings.left_out.values())):
         lines.append(f"Left out {left_out:,} subjects. To see which and why, add --check or --show-ids.")
+    if gaps := findings.missing_cells:
+        lines.append(f"Kept {len(gaps):,} subjects with missing cells. To see which, add --check or --show-ids.")
     if findings.outliers:
         lines.append(f"Kept {len(findings.outliers):,} gross outliers. To see which, add --check or --show-ids.")
     for line in lines:

@@ -54,7 +54,7 @@ def hospital(fedcbt):
         fedcbt("keygen", name)
     cards = ["a.card", "b.card", "c.card", "--coordinator", "k.card"]
     fedcbt("study", "new", *cards, "--like", DATA[0], "--no-dp", "--out", "study.toml")
-    approval = ["--approve", read_study(Path("study.toml")).fingerprint]
+    approval = ["--no-dp", "--approve", read_study(Path("study.toml")).fingerprint]
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         route = ["--connect", f"127.0.0.1:{unanswered.getsockname()[1]}", "--wait", 1]
@@ -69,6 +69,14 @@ def test_a_hospital_leaves_a_coordinators_checkpoint_alone(fedcbt, hospital, mon
     Path("result/checkpoint.msgpack").write_text("a stopped study")
     assert "Stopped" in fedcbt(*hospital, "--overwrite", fails=True)
     assert Path("result/checkpoint.msgpack").exists()
+
+
+def test_a_simulation_leaves_a_coordinators_checkpoint_alone(fedcbt, monkeypatch):
+    monkeypatch.setattr("fedcbt_secure.api.save", lambda *_, **__: None)
+    mark(Path("result"), "abcd")
+    Path("result/checkpoint.msgpack").write_text("a stopped study")
+    fedcbt("simulate", *DATA, "--method", "direct", "--out", "result", "--overwrite")
+    assert Path("result/checkpoint.msgpack").read_text() == "a stopped study"
 
 
 def test_another_result_in_a_hospitals_folder_does_not_pass_for_its_own(fedcbt, hospital):

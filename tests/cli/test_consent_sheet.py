@@ -25,6 +25,9 @@ def sheet(fedcbt):
 
 def test_an_exact_study_says_what_it_costs(sheet):
     exact = sheet("--no-dp")
+    first_lines = ("coordinator sees no hospital's values", "sums are personal data", "can rebuild others' subjects")
+    assert all(words in exact[:300] for words in first_lines)
+    assert exact.index("epsilon 8") < exact.index("epsilon 50")
     assert exact.index("75 to 100 in 100") < exact.index("not be safe to publish") < exact.index("What leaves")
     assert "unbounded for these people, for good" in exact and "Purpose: Not stated" in exact
     assert "Off." in exact and "no effect" in exact and "together with the coordinator" in exact
@@ -32,23 +35,32 @@ def test_an_exact_study_says_what_it_costs(sheet):
 
 
 def test_the_size_rule_is_forecast_at_its_boundary(sheet):
-    """Each of two cohorts needs 34 / 2 subjects of one view."""
+    """Two templates and two mean networks of 561 edges are as many numbers as 33 subjects have."""
     assert "34 subjects pass" in sheet("--no-dp", "--method", "direct", subjects=34)
     assert "33 subjects do NOT pass" in sheet("--no-dp", "--method", "direct", subjects=33)
 
 
 def test_a_private_study_says_what_holds(sheet):
     private = sheet("--epsilon", "2", "--protocol", "double-mask")
-    said = ("will be safe to publish", "every other hospital colludes", "gives up the cohort", "about 300 subjects")
+    said = (
+        "privacy, the results will be safe",
+        "every other hospital colludes",
+        "gives up the cohort",
+        "about 300 subjects",
+    )
     assert all(words in private for words in said) and "unbounded" not in private
     assert re.search(r"epsilon (2|1\.99) and delta", private)
 
 
-@pytest.mark.parametrize("protection", [["--no-dp"], ["--epsilon", "4"]])
-def test_a_contrast_is_named_and_forecast(sheet, protection):
-    shown = sheet(*protection, "--groups", "asd,control", "--covariates", "age", "--contrast", "asd-control")
-    assert "test of the contrast asd-control" in shown and "Each subject's age" in shown
-    assert "150 subjects in each population, a contrast can detect" in shown
+def test_the_plan_the_variables_and_each_share_are_listed(sheet):
+    variables = ["--range", "age=5:90 years", "--levels", "sex=F,M", "--outcome", "icv", "--groups", "asd,control"]
+    shown = sheet("--epsilon", "8", *variables, "--contrast", "asd-control", "--holdout", "0.2")
+    study = read_study(Path("study.toml"))
+    assert "test of the contrast asd-control" in shown and "holdout = 0.2" in shown and "Its icv." in shown
+    assert "age, declared as numbers from 5 to 90 years" in shown and "sex, declared as the levels F, M" in shown
+    assert all(f"{each.name} (version {each.version})" in shown for each in study.plan)
+    assert all(release.what.casefold() in shown.casefold() for release in study.releases.values())
+    assert sum(map(int, re.findall(r"; (\d+)% of the budget", shown))) == pytest.approx(100, abs=5)
 
 
 def test_a_huge_epsilon_is_not_called_safe(sheet):
@@ -59,7 +71,7 @@ def test_the_stated_risk_is_that_of_the_best_test(sheet):
     """Against the likelihood-ratio test on draws of every release, with a subject whose rows have full length."""
     shown = sheet("--epsilon", "4", "--method", "direct")
     study, random = read_study(Path("study.toml")), np.random.default_rng(0)
-    noises = np.array([each.noise for each in study.budget.releases for _ in range(each.steps * study.budget.repeats)])
+    noises = np.repeat(study.budget.noises, [each.steps for each in study.budget.allotments])
     outsiders, members = ((shift + random.normal(0, noises, (40_000, len(noises)))) @ noises**-2 for shift in (0, 1))
     found = np.mean(members > np.quantile(outsiders, 0.99))
     assert most_found(study, 0.01) == pytest.approx(found, abs=0.012)

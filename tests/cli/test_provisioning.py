@@ -44,8 +44,41 @@ def test_the_fingerprint_follows_values_and_not_layout(fedcbt, cards):
     assert [each.name for each in study.populations] == ["asd-lh", "asd-rh", "control-lh", "control-rh"]
     path.write_bytes(b"\xef\xbb\xbf# a note\r\n" + text.replace(" = ", "=").replace("\n", "\r\n").encode())
     assert read_study(path).fingerprint == study.fingerprint
-    path.write_text(text.replace("# epsilon =", "epsilon ="))
-    assert read_study(path).fingerprint != study.fingerprint and read_study(path).settings.epsilon == 4
+    path.write_text(text.replace("seed = 0", "seed = 1"))
+    assert read_study(path).fingerprint != study.fingerprint and read_study(path).settings.seed == 1
+
+
+def test_the_address_is_outside_the_fingerprint(fedcbt, cards):
+    fedcbt("study", "new", *cards, *EXACT, "--address", "127.0.0.1:20001")
+    path = Path("study.toml")
+    study = read_study(path)
+    path.write_text(path.read_text().replace(":20001", ":20002"))
+    assert (study.address, read_study(path).address) == ("127.0.0.1:20001", "127.0.0.1:20002")
+    assert read_study(path).fingerprint == study.fingerprint
+
+
+def test_variables_must_be_declared_and_declaring_names_them(fedcbt, cards):
+    assert "--range 'age=LOW:HIGH" in fedcbt("study", "new", *cards, *EXACT, "--covariates", "age", fails=True)
+    assert "no analysis 'sizes'" in fedcbt("study", "new", *cards, *EXACT, "--analysis", "sizes", fails=True)
+    fedcbt("study", "new", *cards, *EXACT, "--range", "age=5:90", "--levels", "sex=F,M", "--outcome", "subcortical")
+    settings = read_study(Path("study.toml")).settings
+    assert set(settings.covariates) == {"age", "sex"} and "lh_hippocampus" in settings.outcomes
+
+
+def test_the_choice_of_protection_leads_to_dp(fedcbt, cards):
+    said = fedcbt("study", "new", *cards, *LAYOUT, fails=True)
+    assert said.index("--epsilon 8") < said.index("--epsilon 50") < said.index("--no-dp")
+
+
+def test_a_card_keeps_what_is_not_restated(fedcbt):
+    def holdings(*options):
+        fedcbt("card", "a.card", *options)
+        return (card := read_card(Path("a.card"))).views, card.groups
+
+    fedcbt("keygen", "a", "--views", "area")
+    assert holdings("--groups", "control") == (("area",), ("control",))
+    assert holdings("--views", "volume") == (("volume",), ("control",))
+    assert holdings() == ((), ())
 
 
 @pytest.mark.parametrize(
@@ -56,7 +89,9 @@ def test_the_fingerprint_follows_values_and_not_layout(fedcbt, cards):
         ('["a", "b", "c"],', '["a", "b", "d"],', "exactly once"),
         ("epochs = 1", "epocs = 1", "unknown field `epocs`"),
         ("epochs = 1", "epochs = 0", "epochs must be"),
-        ("format = 2", "format = 3", "format 3"),
+        ("format = 3", "format = 4", "format 4"),
+        ("# epsilon =", "epsilon =", "[analyses]"),
+        ("\ntemplate = ", "\ntemplate = 9", "[analyses]"),
     ],
 )
 def test_a_badly_edited_study_is_refused(fedcbt, cards, old, new, words):
@@ -89,6 +124,7 @@ def test_a_hospital_runs_only_what_it_approved(fedcbt, tmp_path):
     pilot = Pilot(tmp_path)
     approved = [*pilot.arguments("hospital-1"), "--wait", "0.2"]
     unapproved = [word for word in approved if word not in ("--approve", pilot.study.fingerprint)]
+    assert "pass --no-dp" in fedcbt(*(word for word in approved if word != "--no-dp"), fails=True)
     assert "not approved" in fedcbt(*unapproved, fails=True)
     assert "does not have the fingerprint" in fedcbt(*unapproved, "--approve", "AAAA", fails=True)
     assert "Unreachable" in fedcbt(*approved, fails=True)

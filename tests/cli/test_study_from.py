@@ -2,7 +2,6 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from helpers import ROOT
 
 from fedcbt_secure import Settings, synthetic_hospitals
 from fedcbt_secure.analyses.study_file import read_study
@@ -33,7 +32,8 @@ def cohorts(study):
 
 
 def test_everything_is_kept_but_the_id(follow):
-    first = "--epsilon 2 --groups x,y --contrast x-y --covariates age --purpose Why --skip-region insula --seed 3"
+    first = "--epsilon 2 --groups x,y --contrast x-y --range age=5:90 --purpose Why --skip-region insula --seed 3"
+    first += " --address 127.0.0.1:20001"
     old, new, said = follow("", first)
     assert new.id != old.id and msgspec.structs.replace(new, id=old.id) == old
     assert "must also pass" not in said and "together spend epsilon 4" in said
@@ -116,14 +116,14 @@ def test_the_layout_changes_only_where_asked(follow):
     assert (new.views, [len(each.regions) for each in new.populations]) == (old.views, [74])
 
 
-@pytest.mark.parametrize("path", ["study.toml", "dp/study.toml"])
-def test_a_file_of_format_one_can_be_followed(fedcbt, path):
-    old = read_study(ROOT / "tests" / "stored" / "1" / path)
-    fedcbt("keygen", "d")
-    fedcbt("study", "new", "d.card", "--from", ROOT / "tests" / "stored" / "1" / path, "--out", "new.toml")
-    new = read_study(Path("new.toml"))
-    assert (new.format, cohorts(new), new.populations) == (2, ["abcd"], old.populations)
-    assert new.settings.changed(reply_interval=None) == old.settings.changed(reply_interval=None)
+@pytest.mark.parametrize("change", ["--hemisphere rh", "--hemisphere whole", "--atlas dkt", "--views area"])
+def test_a_skipped_region_stays_out(follow, change):
+    follow(change, "--no-dp --skip-region insula")
+    assert "insula" not in Path("new.toml").read_text() and "cuneus" in Path("new.toml").read_text()
+
+
+def test_a_skipped_region_comes_back_when_asked(follow):
+    assert "insula" in follow("--reset skip-region", "--no-dp --skip-region insula")[1].populations[0].regions
 
 
 @pytest.mark.parametrize(

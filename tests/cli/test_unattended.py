@@ -3,17 +3,15 @@
 import math
 import re
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
 from pilot import COORDINATOR, Pilot
 
-from fedcbt_secure.cli import build_parser, main, progress
+from fedcbt_secure.cli import main, progress
 from fedcbt_secure.core.ledger import Cap, Entry, Ledger
 from fedcbt_secure.data.arrays import write_graphs
-from fedcbt_secure.report.page import Page
 from fedcbt_secure.transport import messages
 from fedcbt_secure.transport.server import Server
 
@@ -63,7 +61,7 @@ def test_a_log_gets_a_line_now_and_then_and_no_bar(capsys, monkeypatch):
     assert capsys.readouterr().err == "".join(f"training: {done} of at most 200 done.\n" for done in (0, 30, 60, 90))
 
 
-@pytest.mark.parametrize("rows", [("ann", "bob"), ("ann", "ann")], ids=["left out", "unreadable"])
+@pytest.mark.parametrize("rows", [("ann", "bob"), ("ann", "ann")], ids=["missing cell", "unreadable"])
 def test_a_log_names_subjects_only_when_asked(pilot, tmp_path, fedcbt, rows):
     subjects = pilot.data[0]
     lines = [["subject", *(f"lh_{region}_{view}" for view in subjects.views for region in subjects.regions)]]
@@ -106,10 +104,7 @@ def test_an_earlier_exact_release_shows_at_that_hospital_alone(tmp_path, fedcbt,
     earlier = Entry(bytes(32), "first look", "default", math.inf, 0, b"cohort", (b"subjects",))
     Ledger(tmp_path / f"{NAME}.ledger").enter(earlier, Cap(), allow_change=False)
     pilot.options[NAME].append("--allow-change")
-    parsed = [build_parser().parse_args([*pilot.arguments(name), "--wait", "30"]) for name in pilot.keys]
-    with monkeypatch.context() as patch, ThreadPoolExecutor(len(parsed)) as threads:
-        patch.setattr(Page, "figure", lambda *_: None)  # matplotlib is not safe in threads
-        list(threads.map(lambda options: options.run(options), parsed))
+    pilot.run_in_threads(monkeypatch)
     assert {name for name in pilot.keys if "first look" in (tmp_path / name / "report.html").read_text()} == {NAME}
 
     # As if it had been stopped between its receipt and its report. The coordinator is gone by now.

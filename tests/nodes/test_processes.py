@@ -1,6 +1,7 @@
 """Real processes on loopback."""
 
 import random
+import shutil
 import signal
 import time
 
@@ -9,11 +10,19 @@ import pytest
 from msgspec.structs import replace
 from pilot import COORDINATOR, Pilot, Relay, wait_for
 
-from fedcbt_secure.analyses.study_file import write_study
+from fedcbt_secure.analyses.study_file import read_study, write_study
+from fedcbt_secure.cli import main
 from fedcbt_secure.core.ledger import Ledger
 
 
-def test_kills_and_signals_lose_nothing(tmp_path):
+@pytest.fixture
+def as_under_nohup():
+    earlier = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
+def test_kills_and_signals_lose_nothing(tmp_path, fedcbt, as_under_nohup):
     with Pilot(tmp_path, rounds=400, method="dgn", early_stopping=False) as pilot:
         pilot.start()
         chance = random.Random(0)
@@ -31,9 +40,55 @@ def test_kills_and_signals_lose_nothing(tmp_path):
             assert pilot.running[name].wait(30) == (-blow if blow == signal.SIGKILL else 128 + blow)
             pilot.start(name)
         np.testing.assert_array_equal(pilot.finish(), pilot.uninterrupted())
-        pilot.start()
-        pilot.finish()
-        assert "is finished" in pilot.log("hospital-3")
+        assert "is finished" in fedcbt(*pilot.arguments("hospital-3"))
+        assert "Report" in fedcbt(*pilot.arguments(COORDINATOR))
+        assert "Signed by 3 of 3" in fedcbt("verify", COORDINATOR)
+
+
+def test_a_lost_ledger_stops_its_hospital_and_an_old_checkpoint_the_study(tmp_path, fedcbt, capsys):
+    with Pilot(tmp_path, rounds=100_000, method="dgn", early_stopping=False) as pilot:
+        checkpoint = tmp_path / COORDINATOR / "checkpoint.msgpack"
+        pilot.start(COORDINATOR)
+        wait_for(lambda: "Listening" in pilot.log(COORDINATOR))
+        backup = checkpoint.read_bytes()
+        pilot.start(*pilot.names)
+        wait_for(lambda: pilot.rounds() >= 1)
+        pilot.kill("hospital-1")
+
+        (tmp_path / "moved").mkdir()
+        shutil.copy2("hospital-1.key", "moved")
+        moved = [
+            *pilot.arguments("hospital-1"),
+            "hospital-2.npz",
+            "--key",
+            "moved/hospital-1.key",
+            "--out",
+            "moved/out",
+        ]
+        moved.remove("hospital-1.npz")
+        assert main(moved) == 1 and "[lost-ledger]" in capsys.readouterr().err
+        wait_for(lambda: "lost-ledger" in fedcbt("status", COORDINATOR))
+
+        pilot.kill(COORDINATOR)
+        checkpoint.write_bytes(backup)
+        pilot.start("hospital-1")
+        assert main(pilot.arguments(COORDINATOR)) == 1
+        said = capsys.readouterr().err
+        assert "again will not help" in said and "Nothing is lost" not in said
+
+
+def test_a_waiting_study_holds_its_epsilon_against_a_second_one(tmp_path, fedcbt):
+    (tmp_path / "hospital-1.policy.toml").write_text("epsilon_cap = 6")
+    with Pilot(tmp_path, epsilon=4) as pilot:
+        pilot.start("hospital-1")
+        fedcbt("study", "new", "--from", "study.toml", "--out", "second.toml")
+        second = ["second.toml" if word == "study.toml" else word for word in pilot.arguments("hospital-1")]
+        second += ["--approve", read_study(tmp_path / "second.toml").fingerprint, "--wait", "0.1", "--out", "second"]
+        wait_for(lambda: "Dialling" in pilot.log("hospital-1"))
+        said = fedcbt(*second, fails=True)
+        assert "past its cap" in said and "Dialling" not in said
+        pilot.kill("hospital-1")
+        assert "Unreachable" in fedcbt(*second, fails=True)
 
 
 def test_a_study_finishes_over_a_slow_line_that_keeps_breaking(tmp_path):
@@ -55,7 +110,7 @@ def test_double_mask_with_dp_finishes_without_a_killed_hospital(tmp_path):
         pilot.kill("hospital-4")
         del pilot.running["hospital-4"]
         assert np.isfinite(pilot.finish()).all()
-        assert "does not include hospital-4" in pilot.log(COORDINATOR)
+        assert "hospital-4" in pilot.log(COORDINATOR).rpartition("No receipt")[2]
         assert [Ledger(tmp_path / f"{name}.ledger").studies()[0].epsilon for name in pilot.names] == [4] * 4
 
 
