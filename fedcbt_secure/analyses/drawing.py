@@ -6,8 +6,9 @@ import numpy as np
 
 from ..core.batches import Batch
 from ..core.plan import Release
-from ..core.queries import Analysis, Array, Context, Run, Total
-from ..learning.shrinkage import shrink_spectrum
+from ..core.queries import Analysis, Array, Context, Proposal, Run, Total
+from ..learning.average import Average
+from ..learning.denoise import denoise, is_within_noise
 from .training import DGNLearner, networks_of, trains_dgn
 
 _WEIGHT, _COUNT_WEIGHT = 1.0, 0.2
@@ -80,7 +81,12 @@ class Drawing(Analysis):
         for population, sums in zip(populations, total.values, strict=True):
             if population in fits and (count := max(sums[-1], 2 * total.noise)) > 0:
                 unit = units[population] * _COUNT_WEIGHT / count
-                gap, noise = sums[:-1] * unit, total.noise * unit
-                gap = shrink_spectrum(gap, noise) if noise else gap
-                drawn[population] = Drawn(medians[population].template + gap, noise)
+                template, noise = medians[population].template + sums[:-1] * unit, total.noise * unit
+                drawn[population] = Drawn((yield from _denoised(template, noise)) if noise else template, noise)
         return drawn
+
+
+def _denoised(edges: Array, noise: float) -> Run[Array]:
+    """As the direct template is, and with no help from it, so that what the model misses shows."""
+    noisy = Average.of(edges, np.full(len(edges), noise))
+    return (yield Proposal("drawn", len(edges), lambda: denoise(noisy)[0], lambda each: is_within_noise(each, noisy)))

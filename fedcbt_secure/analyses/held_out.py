@@ -12,15 +12,16 @@ from ..core.study import Study
 from ..learning.predictors import probabilities
 from .standardising import Target
 
-# What each subject's value is multiplied by. Nearly all rows are then shorter than 1, and so stay unclipped.
+# What each subject's value is multiplied by. Under DP, a subject then counts less if its error is over about 1.6
+# standard deviations of the target, or the target over 2.3 from its mean.
 _OF_NUMBERS = {
-    "subjects": 0.2,
-    "squared_error": 0.12,
-    "absolute_error": 0.1,
-    "observed": 0.06,
-    "observed_squared": 0.06,
-    "predicted": 0.06,
-    "predicted_squared": 0.06,
+    "subjects": 0.25,
+    "squared_error": 0.3,
+    "absolute_error": 0.15,
+    "observed": 0.1,
+    "observed_squared": 0.15,
+    "predicted": 0.08,
+    "predicted_squared": 0.08,
 }
 _OF_CATEGORIES = {"subjects": 0.3, "wrong": 0.4}
 _HISTOGRAM_WEIGHT = 0.86

@@ -24,7 +24,7 @@ from .rounds import Fit, Learner, Trainer
 from .standardising import Target, panels_in
 
 # Under DP, against about 1 for the templates.
-_STANDARDISING_WEIGHT, _TRAINING_WEIGHT, _HOLDOUT_WEIGHT = 2.0, 16.0, 2.5
+_STANDARDISING_WEIGHT, _TRAINING_WEIGHT, _HOLDOUT_WEIGHT = 2.0, 16.0, 4.0
 _ROUNDS = 100
 # Adam moves all weights about equally, so the rate is this over the root of their number.
 _STEP, _LARGEST_RATE = 0.3, 0.03

@@ -39,7 +39,8 @@ class DGNLearner(Learner):
         self.size = self.network.size
 
     def initial_weights(self) -> Array:
-        return self.network.initial_weights(self.networks.study.settings.seed)
+        settings = self.networks.study.settings
+        return self.network.initial_weights(settings.seed, as_published=not settings.is_private)
 
     def filled(self, edges: Array) -> Array:
         is_missing = np.isnan(edges)

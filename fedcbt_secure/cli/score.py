@@ -1,4 +1,4 @@
-"""Hold people against a finished study's norms and templates. Nothing is sent."""
+"""Hold people against a finished study's norms and templates, and apply its predictor. Nothing is sent."""
 
 import argparse
 from pathlib import Path
@@ -19,6 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--reference-select", action="append", default=[], metavar="RULE", help="--select, for the reference")
     add("--site-column", metavar="COLUMN", help="each site's offsets come from its own reference subjects")
     parser.add_argument("--page", action="append", metavar="SUBJECT", help="a printable page (for all, up to five)")
+    shared.add_model(parser)
+    shared.add_device(parser)
     shared.add_output(parser)
 
 
@@ -26,7 +28,7 @@ def run(options: argparse.Namespace) -> None:
     from ..errors import SettingsError
     from ..files import refuse_overwrite
     from ..report.contents import Contents
-    from ..report.scoring import NOT_FOR_SENDING, score
+    from ..report.scoring import NOT_FOR_SENDING, PREDICTIONS, score
     from .loading import dataset_from, reading_like
 
     if options.reference_select and not options.reference:
@@ -49,11 +51,15 @@ def run(options: argparse.Namespace) -> None:
         out=options.out,
         overwrite=options.overwrite,
         pages=options.page,
+        model=options.model,
+        device=options.device,
     )
     for dataset in datasets:
         warn_about(dataset.findings)
     if len(scores.summary) <= _MOST_SHOWN:
         show_table(scores.summary.drop(columns="outside_study_range", errors="ignore").to_dict("records"))
+    if scores.predictions is not None:
+        say(f"Predictions: {options.out / PREDICTIONS}")
     for sentence in (*scores.notes, *(f"Page: {path}" for path in scores.pages)):
         say(sentence)
     say(f"Scored {len(scores.summary):,} subjects, in {options.out}. {NOT_FOR_SENDING}")

@@ -24,6 +24,7 @@ from ..learning.own_model import is_own
 from ..learning.scaled import Scaled, study_divisors
 from ..nodes.observer import Observer
 from ..results.folder import read_result
+from ..results.records import result_of
 from .absences import Absences
 from .counterparts import counterparts
 from .declarations import with_declarations
@@ -256,7 +257,9 @@ def _studies(training: Sites, strategy: Strategy, settings: Settings) -> Iterato
 def _predict_fold(sites: Sites, split: tuple[int, int, int], strategy: Strategy) -> Record:
     training, test = sites.as_groups().fold(*split)
     ((study, outcome),) = _studies(training, strategy, fold_settings(strategy.settings).changed(seed=split[2]))
-    pairs = [pair for held in test.holdings.values() for pair in predictions_for(study, outcome, held)]
+    predictor = result_of(study, outcome).predictor
+    assert predictor
+    pairs = [pair for held in test.holdings.values() for pair in predictions_for(study, predictor, held)]
     found = prediction_scores(*map(np.concatenate, zip(*pairs, strict=True)))
     names = {"target": study.settings.predict, "strategy": strategy.name, "seed": split[2], "fold": split[0] + 1}
     return names | {name: float(score) for name, score in found.items()}

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from ..core.course import Outcome
 from ..core.settings import RANGES, Settings
 from ..core.study import Study
 from ..errors import DataError
-from ..results.predictor import trained_predictor
+from ..results.predictor import TrainedPredictor
 from .sites import Held
 
 
@@ -15,11 +14,9 @@ def fold_settings(settings: Settings) -> Settings:
     return settings.changed(holdout=RANGES["holdout"][1], view_means=False, method="direct")
 
 
-def predictions_for(study: Study, outcome: Outcome, held: Held) -> list[tuple[np.ndarray, np.ndarray]]:
+def predictions_for(study: Study, predictor: TrainedPredictor, held: Held) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each group at one hospital: what was observed [n], and the predictions [n] or probabilities [n, levels]."""
-    predictor, found = trained_predictor(study, outcome), []
-    assert predictor
-    name, levels = predictor.summary.target, predictor.summary.levels
+    name, levels, found = predictor.summary.target, predictor.summary.levels, []
     for place in range(len(study.groups)):
         populations = [study.populations[panel.populations[place]].name for panel in study.panels]
         parts = [held[each] for each in populations]

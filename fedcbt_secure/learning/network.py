@@ -78,20 +78,23 @@ class Network:
             state[f"layers.{layer}.bias"] = bias
         return {name: values.copy() for name, values in (state | parts).items()}
 
-    def initial_weights(self, seed: int) -> Array:
-        """Weights that follow from the seed alone, sized for views whose mean edge weight is 1."""
-        weights = np.zeros(self.size, np.float32)
+    def initial_weights(self, seed: int, *, as_published: bool = True) -> Array:
+        """Weights that follow from the seed alone, sized for views whose mean edge weight is 1.
+
+        As published, the paper's network starts with outputs about 50 times too large, and needs hundreds of rounds.
+        """
+        weights, keeps_torchs = np.zeros(self.size, np.float32), as_published and not self.region_features
         parts, draws = self.split(weights), self.split(2 * seeded_uniform(self.size, "weights", seed) - 1)
         for layer, (inputs, _) in enumerate(self.channels):
             # The paper keeps torch's ranges. Ours keep the activations' size from layer to layer.
-            filter_gain, root_gain = (0.3 / inputs**0.5, 3**0.5) if self.region_features else (1, 1)
+            filter_gain, root_gain = (1, 1) if keeps_torchs else (0.3 / inputs**0.5, 3**0.5)
             for part, reach in (
                 ("filters", filter_gain / self.views**0.5),
                 ("root", root_gain / inputs**0.5),
             ):
                 parts[f"{part}{layer}"][:] = reach * draws[f"{part}{layer}"]
-            if self.region_features and self.rectifies(layer):
-                parts[f"bias{layer}"][:] = 0.1
+            if self.rectifies(layer) and not keeps_torchs:
+                parts[f"bias{layer}"][:] = 0.1 if layer < len(self.widths) - 1 else 2  # no output starts dead
         if self.region_features:
             parts["start"][:] = 0.1 * 3**0.5 * draws["start"]
             parts["gain"][:] = 0.3

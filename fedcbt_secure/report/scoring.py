@@ -16,6 +16,7 @@ from ..errors import DataError, SettingsError, StorageError
 from ..files import atomic_file, claim_folder, write_atomically
 from ..learning.norms import Offsets
 from ..results.deviations import Deviations, Sample, distances_to
+from ..results.folder import read_predictor
 from ..results.norms import NORMS, Norms, OwnOffsets, read_own_offsets
 from ..results.people import People
 from ..results.records import StudyResult
@@ -25,6 +26,7 @@ from .contents import Contents
 
 Source = str | Path | Dataset | Subjects | Mapping[str, Subjects]
 
+PREDICTIONS = "predictions.csv"
 SCORES, SUMMARY, NOTICE, PAGES = "scores.csv", "summary.csv", "NOT-FOR-SENDING.txt", "pages"
 NOT_FOR_SENDING = "Not for sending on: these files name subjects and hold their exact values. For research only."
 _MOST_PAGES_UNASKED, _ENOUGH_CONTROLS = 5, 20
@@ -40,12 +42,14 @@ class Scores:
     """`summary` has a row for each subject, and `table` one for each subject and measure. `notes` say how to read them.
 
     They are summary.csv and scores.csv. A study without norms gives only distances, and no `table`.
+    `predictions` is predictions.csv, if the study trained a predictor.
     """
 
     summary: pd.DataFrame
     notes: tuple[str, ...]
     deviations: Deviations | None = field(default=None, repr=False)
     pages: list[Path] = field(default_factory=list)
+    predictions: pd.DataFrame | None = None
 
     @cached_property
     def table(self) -> pd.DataFrame | None:
@@ -64,8 +68,10 @@ def score(
     out: str | Path | None = None,
     overwrite: bool = False,
     pages: Sequence[str] | None = None,
+    model: str | type | None = None,
+    device: str = "cpu",
 ) -> Scores:
-    """Hold people against a study's norms and templates.
+    """Hold people against a study's norms and templates, and apply its predictor.
 
     Args:
         result: a study's output folder, or what `simulate` returned.
@@ -75,6 +81,7 @@ def score(
         covariates, outcomes: the column of each, where it differs from the study's name.
         out: a folder for the tables and the pages. `overwrite` replaces what is there.
         pages: the subjects who get a printable page. By default all, if they are at most five.
+        model, device: the study's own predictor, as its class or 'FILE.py:CLASS', and where to run it.
 
     Example: `score("result", "patients.csv", reference="controls.csv").table`
     """
@@ -90,6 +97,10 @@ def score(
         notes += [*scanner_notes.values(), *_range_notes(deviations)]
         columns |= deviations.summary()
     scores = Scores(pd.DataFrame(columns | _distances(contents, people)), tuple(dict.fromkeys(notes)), deviations)
+    if predictor := result.predictor if isinstance(result, StudyResult) else read_predictor(Path(result)):
+        scores = replace(scores, predictions=predictor.predict(people.panels, model=model, device=device))
+    elif model:
+        raise SettingsError("--model has no effect, since this study trained no predictor. Leave it out.")
     if out is not None:
         if not isinstance(result, StudyResult) and Path(out).resolve().is_relative_to(Path(result).resolve()):
             raise StorageError("Scores name subjects, so they must not be among the results. Choose another --out.")
@@ -219,10 +230,12 @@ def _paged(ids: Sequence[str], pages: Sequence[str] | None) -> dict[str, int]:
 def _write(scores: Scores, folder: Path, overwrite: bool) -> None:
     claim_folder(folder, overwrite)
     if (folder / NOTICE).exists():
-        for earlier in (folder / SCORES, *(folder / PAGES).glob("*.html")):
+        for earlier in (folder / SCORES, folder / PREDICTIONS, *(folder / PAGES).glob("*.html")):
             earlier.unlink(missing_ok=True)
     write_atomically(folder / NOTICE, "\n\n".join([NOT_FOR_SENDING, *scores.notes]) + "\n", private=True)
     write_atomically(folder / SUMMARY, table_bytes(scores.summary), private=True)
+    if scores.predictions is not None:
+        write_atomically(folder / PREDICTIONS, table_bytes(scores.predictions), private=True)
     if scores.deviations:
         with atomic_file(folder / SCORES, private=True) as file:
             file.writelines(scores.deviations.csv_parts())

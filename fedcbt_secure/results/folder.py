@@ -125,14 +125,11 @@ def _vouched_for(path: Path) -> bytes | None:
 
 def read_predictor(folder: Path) -> TrainedPredictor | None:
     """From the top of an output folder. None if the study trained none."""
-    summary, files = read_summary(folder), {}
-    for name in (WEIGHTS, INPUTS) if summary.predictor else ():
-        files[name] = (folder / name).read_bytes() if (folder / name).is_file() else b""
-        if summary.checksums.get(name) != hashlib.sha256(files[name]).hexdigest():
-            raise StorageError(
-                f"{folder / name} is missing or was changed. Give the study's whole folder, or restore it."
-            )
-    return summary.predictor and TrainedPredictor.from_files(summary.predictor, files)
+    record = read_result(next(iter(population_folders(folder).values()), folder)).summary
+    weights, inputs = _vouched_for(folder / WEIGHTS), _vouched_for(folder / INPUTS)
+    if record.predictor and not (weights and inputs):
+        raise StorageError(f"{folder} is one template of a study. Give the study's whole folder, with its predictor.")
+    return TrainedPredictor.from_bytes(record, weights, inputs) if weights and inputs else None
 
 
 def require_result_of(fingerprint: str, folder: Path) -> None:

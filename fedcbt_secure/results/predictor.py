@@ -1,6 +1,6 @@
 """A study's trained predictor: its summary, its two files, and its predictions for new subjects."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import safetensors.numpy
 
-from ..analyses.networks import FAR_FACTOR
 from ..analyses.predict import Trained, predictor_of
 from ..arguments import checked
 from ..core.course import Outcome
@@ -19,9 +18,10 @@ from ..errors import DataError, SettingsError, StorageError
 from ..learning.inputs import Inputs, Shape
 from ..learning.own_model import is_loaded, is_own, load_model
 from ..learning.predictors import Examples, predictor_for, probabilities
-from ..text import listing, printable
+from ..text import listing
 from .accuracy import LEAST_SCORED, calibration_of, scores_of
-from .summary import PredictorSummary
+from .people import Data, People
+from .summary import PopulationSummary, PredictorSummary
 from .training import absence_cautions
 
 WEIGHTS, INPUTS = "predictor.safetensors", "predictor-inputs.safetensors"
@@ -35,15 +35,20 @@ class TrainedPredictor:
     `centres` and `scales` [V, features] standardise the inputs, once each view is divided by its `divisors`.
     """
 
-    summary: PredictorSummary
+    record: PopulationSummary
     weights: dict[str, np.ndarray]
     divisors: np.ndarray
     centres: np.ndarray
     scales: np.ndarray
 
     @classmethod
-    def from_files(cls, summary: PredictorSummary, files: Mapping[str, bytes]) -> Self:
-        return cls(summary, safetensors.numpy.load(files[WEIGHTS]), **safetensors.numpy.load(files[INPUTS]))
+    def from_bytes(cls, record: PopulationSummary, weights: bytes, inputs: bytes) -> Self:
+        return cls(record, safetensors.numpy.load(weights), **safetensors.numpy.load(inputs))
+
+    @property
+    def summary(self) -> PredictorSummary:
+        assert self.record.predictor
+        return self.record.predictor
 
     @property
     def scores(self) -> dict[str, float]:
@@ -58,7 +63,7 @@ class TrainedPredictor:
     @checked(data=["subjects"])
     def predict(
         self,
-        subjects: Subjects | Mapping[str, Subjects],
+        subjects: Data,
         *,
         model: str | Path | type | None = None,
         device: str = "cpu",
@@ -66,11 +71,11 @@ class TrainedPredictor:
         """The columns `subject` and `prediction`, and for a category `probability_LEVEL` for each level.
 
         Args:
-            subjects: new subjects or, if the study had both hemispheres, a mapping from 'lh' and 'rh' to them.
+            subjects: what `read` returned, `Subjects`, or a mapping from 'lh' and 'rh' to those.
             model: the study's own model, if it had one: its class, or 'FILE.py:CLASS'.
             device: 'cpu' or 'cuda'.
 
-        Example: `result.predictor.predict(fedcbt.read("new.csv").hemispheres)`
+        Example: `result.predictor.predict(fedcbt.read("new.csv"))`
         """
         summary, panels = self.summary, self._panels(subjects)
         if model is not None:
@@ -78,7 +83,7 @@ class TrainedPredictor:
                 raise SettingsError("This study ran no model from a file. Leave out --model.")
             load_model(model if isinstance(model, type) else str(model), (summary.model, summary.model_sha256))
         sizes, outputs = tuple(map(len, summary.regions.values())), len(summary.levels) or 1
-        shape = Shape(sizes, len(summary.views), outputs, summary.is_on_edges)
+        shape = Shape(sizes, len(self.record.views), outputs, summary.is_on_edges)
         predictor = predictor_for(summary.model, summary.model_sha256, shape, summary.widths, summary.seed, device)
         inputs = Inputs(shape, self.divisors, self.centres, self.scales)
         try:
@@ -102,47 +107,22 @@ class TrainedPredictor:
         best = np.where(np.isfinite(chances).all(axis=1), np.array(summary.levels)[chances.argmax(axis=1)], "")
         return {"prediction": best} | {f"probability_{each}": chances[:, at] for at, each in enumerate(summary.levels)}
 
-    def _panels(self, given: Subjects | Mapping[str, Subjects]) -> list[Subjects]:
-        """One for each of the study's, with the same people in the same order. NaN where someone lacks one."""
-        summary, given = self.summary, given if isinstance(given, Mapping) else {given.hemisphere: given}
-        if len(given) == len(summary.regions) == 1 and not {*given, *summary.regions} >= {"lh", "rh"}:
-            given = dict(zip(summary.regions, given.values(), strict=True))
-        if lacking := [name for name in summary.regions if name not in given]:
-            raise DataError(f"The predictor reads {listing(summary.regions)}, and the data lacks {listing(lacking)}.")
-        own = [
-            given[name].aligned(each, summary.views, summary.atlas, "the study")
-            for name, each in summary.regions.items()
-        ]
-        if not (summary.is_on_edges or all(each.morphological for each in own)):
+    def _panels(self, subjects: Data) -> list[Subjects]:
+        panels = People.of(subjects, self.summary.regions, self.record, {}, {}).panels
+        if lacking := [name for name, each in panels.items() if np.isnan(each.values).all()]:
+            raise DataError(f"The predictor reads {listing(panels)}, and the data lacks {listing(lacking)}. Add it.")
+        if not (self.summary.is_on_edges or all(each.morphological for each in panels.values())):
             raise DataError("The predictor reads regional measures, and this data holds matrices. Give the measures.")
-        places = {subject: place for place, subject in enumerate(dict.fromkeys(i for each in own for i in each.ids))}
-        if not places:
-            raise DataError("There is no subject to predict for. Give some.")
-        panels = []
-        for each in own:
-            values = np.full((len(places), *each.values.shape[1:]), np.nan, each.values.dtype)
-            values[list(map(places.__getitem__, each.ids))] = each.values
-            panels.append(replace(each, values=values, ids=tuple(places), covariates={}, outcomes={}))
-        _require_same_units(panels, summary, self.divisors)
-        return panels
+        return list(panels.values())
 
 
-def _require_same_units(panels: list[Subjects], summary: PredictorSummary, divisors: np.ndarray) -> None:
-    means = np.ma.masked_invalid(np.concatenate([each.view_means() for each in panels]))
-    for view, ratio in zip(summary.views, np.ma.filled(np.ma.median(means, axis=0) / divisors, 1), strict=True):
-        if not 1 / FAR_FACTOR < ratio < FAR_FACTOR:
-            raise DataError(
-                f"Values of '{printable(view)}' are about {ratio:.3g} times the study's. Bring them to its units."
-            )
-
-
-def trained_predictor(study: Study, outcome: Outcome) -> TrainedPredictor | None:
+def trained_predictor(study: Study, outcome: Outcome, record: PopulationSummary) -> TrainedPredictor | None:
     trained: Trained | None = outcome.results.get("predict")
-    if not (trained and (summary := predictor_summary(study, outcome))):
+    if not (trained and (summary := record.predictor)):
         return None
     has_model = not is_own(summary.model) or is_loaded(summary.model, summary.model_sha256)
     weights = predictor_of(study).state_dict(trained.fit.weights) if has_model else {}
-    return TrainedPredictor(summary, weights, trained.inputs.divisors, trained.inputs.centres, trained.inputs.scales)
+    return TrainedPredictor(record, weights, trained.inputs.divisors, trained.inputs.centres, trained.inputs.scales)
 
 
 def predictor_summary(study: Study, outcome: Outcome) -> PredictorSummary | None:
@@ -163,8 +143,6 @@ def predictor_summary(study: Study, outcome: Outcome) -> PredictorSummary | None
         seed=settings.seed,
         weights=trained.fit.learner.size,
         is_on_edges=trained.inputs.shape.is_on_edges,
-        atlas=study.atlas,
-        views=study.views,
         regions={each.hemisphere or study.populations[each.populations[0]].name: each.regions for each in study.panels},
         hospitals=outcome.hospitals["predict"],
         holdout_subjects=max(0, round(trained.held_out.sums["subjects"])),

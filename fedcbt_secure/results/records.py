@@ -145,7 +145,7 @@ def result_of(study: Study, outcome: Outcome, html: Callable[..., str] | None = 
             html=html,
         )
     norms = Norms.of(outcome.results["norms"]) if "norms" in outcome.results else None
-    return StudyResult(results, contrast, norms=norms, predictor=trained_predictor(study, outcome), html=html)
+    return StudyResult(results, contrast, norms=norms, predictor=trained_predictor(study, outcome, record), html=html)
 
 
 @cache

@@ -9,7 +9,12 @@ from .consent import PrivacyAccount
 
 FORMAT = 3
 
-PLURALS: dict[Kind, str] = {"region": "regional measures", "edge": "edges", "asymmetry": "asymmetries", "outcome": "outcomes"}
+PLURALS: dict[Kind, str] = {
+    "region": "regional measures",
+    "edge": "edges",
+    "asymmetry": "asymmetries",
+    "outcome": "outcomes",
+}
 LEVEL = 0.05  # the false discovery rate
 Names = tuple[str, ...]
 Size = Annotated[float, msgspec.Meta(ge=0)]
@@ -101,8 +106,6 @@ class PredictorSummary(msgspec.Struct, frozen=True, kw_only=True):
     seed: int
     weights: Count
     is_on_edges: bool
-    atlas: str
-    views: Names
     regions: dict[str, Names]
     hospitals: Names
     holdout_subjects: Count

@@ -8,7 +8,6 @@ import torch
 from scipy import stats
 
 from fedcbt_secure import Settings, Subjects, evaluate, simulate
-from fedcbt_secure.cli import main
 from fedcbt_secure.errors import DataError, SettingsError, StorageError
 from fedcbt_secure.lab.local_study import LocalStudy
 from fedcbt_secure.lab.sites import Sites
@@ -116,7 +115,7 @@ def test_a_stored_predictor_is_reported_scored_and_loads_into_plain_pytorch(tmp_
     outputs = layer(torch.tensor(features).flatten(1).float()).detach().numpy()[:, 0]
     expected = result.predictor.predict(new).prediction
     np.testing.assert_allclose(stored.summary.centre + stored.summary.scale * outputs, expected, rtol=1e-5)
-    with pytest.raises(DataError, match="Bring them to its units"):
+    with pytest.raises(DataError, match="Bring the data"):
         stored.predict(Subjects.from_measures(new.values.transpose(0, 2, 1) * [1000, 1]))
     (out / "predictor.safetensors").write_bytes(b"")
     with pytest.raises(StorageError, match="was changed"):
