@@ -3,7 +3,9 @@
 Name some of kills, relay, late, machines, crowd and memory as arguments to run only those.
 """
 
+import os
 import random
+import subprocess
 import sys
 import tempfile
 import time
@@ -16,6 +18,7 @@ import numpy as np
 import psutil
 from pilot import COORDINATOR, OTHER_MACHINES, Pilot, Relay, wait_for
 
+from fedcbt_secure import verify
 from fedcbt_secure.results.folder import read_result
 
 _CROWD = """
@@ -60,25 +63,29 @@ def kills(folder: Path, total: int = 50) -> None:
 
 def relay(folder: Path) -> None:
     began = time.monotonic()
-    with Pilot(folder, hospitals=6, rounds=100, fraction=0.5) as pilot, Relay(pilot.port, 0.1, (2, 12)) as line:
+    with (
+        Pilot(folder, hospitals=6, subjects=40, rounds=100, fraction=0.5) as pilot,
+        Relay(pilot.port, 0.1, (2, 12)) as line,
+    ):
         for name in pilot.names:
             pilot.options[name] += ["--connect", line.address]
         pilot.start()
         pilot.finish(400)
-    print(f"Finished through 100 ms each way and {line.cuts} cuts, in {time.monotonic() - began:.0f} s")
+    verify(folder / COORDINATOR)
+    print(f"Finished and verified through 100 ms each way and {line.cuts} cuts, in {time.monotonic() - began:.0f} s")
 
 
 def late(folder: Path) -> None:
-    with Pilot(folder, hospitals=6, rounds=3000, method="dgn", early_stopping=False) as pilot:
-        pilot.options[COORDINATOR] += ["--start-with-any", "--reply-timeout", "10"]
-        pilot.start(COORDINATOR, *pilot.names[:3])
+    """The second cohort is away from round 10 to round 300."""
+    with Pilot(folder, hospitals=6, subjects=40, rounds=1500, method="dgn", early_stopping=False) as pilot:
+        pilot.start()
+        wait_for(lambda: pilot.rounds() >= 10)
+        pilot.kill(pilot.names[-1])
         wait_for(lambda: pilot.rounds() >= 300)
-        pilot.start(*pilot.names[3:])
+        pilot.start(pilot.names[-1])
         pilot.finish(400)
     summary = read_result(folder / COORDINATOR).summary
-    print(
-        f"The late cohort caught up by round {next(each.round for each in summary.history if len(each.trained) == 6)}"
-    )
+    print(f"The late cohort missed {sum(len(each.trained) < 6 for each in summary.history)} rounds")
     harness.target("hospitals in both templates", min(len(summary.template_from), len(summary.direct_from)), at_least=6)
 
 
@@ -89,6 +96,10 @@ def machines(folder: Path) -> None:
             pilot.environments = dict(zip(pilot.names, OTHER_MACHINES, strict=True))
             pilot.start()
             template = pilot.finish(tolerance=np.inf)
+        environment = os.environ | OTHER_MACHINES[0] | OTHER_MACHINES[2]
+        subprocess.run(
+            [sys.executable, "-m", "fedcbt_secure", "verify", pilot.folder / COORDINATOR], env=environment, check=True
+        )
         gap = max(np.abs(np.load(pilot.folder / name / "template.npy") - template).max() for name in pilot.names)
         harness.target(f"largest gap between machines' templates, {settings}", gap, at_most=1e-6)
 

@@ -46,7 +46,7 @@ def proxy(request, tmp_path):
 def test_the_deployment_walk_through(tmp_path, proxy):
     url, port = proxy
     script = "".join(blocks(ROOT / "docs" / "deployment.md", "sh")).replace("5577", str(port))
-    script = script.replace("--connect", f"--proxy {url} --connect") if url else script
+    script = script.replace("--check", f"--proxy {url} --check") if url else script
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "FEDCBT_PROXY_PASSWORD": PASSWORD,
@@ -69,7 +69,8 @@ def test_the_deployment_walk_through(tmp_path, proxy):
     assert status == 0 and "error" not in printed, printed
     assert printed.count("Nothing derived from data was sent") == 5 and "is intact" in printed
     templates = [np.load(path) for path in tmp_path.glob("result*/template.npy")]
-    assert len(templates) == len(list(tmp_path.glob("result*/model.safetensors"))) == 6
+    assert len(templates) == 6 and printed.count("Verified.") == 2
+    assert printed.index("Missing: harbour.") < printed.index("Resuming study") < printed.index("harbour connected")
     assert all(np.array_equal(each, templates[0]) and each.shape == (34, 34) for each in templates)
     assert (tmp_path / "study.html").exists() and PASSWORD not in printed
     assert not url or (tmp_path / "proxy.log").read_text().count(f"127.0.0.1:{port}") >= 10

@@ -1,6 +1,7 @@
 """A hospital's data options for one study, kept beside its ledger so that they are typed once."""
 
 import argparse
+import os
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from ..errors import SettingsError
 from ..files import converted, read_json, write_checked_json
 
 FORMAT = 1
+_MAY_NAME_A_FILE = ("columns", "model")
 
 
 class _Remembered(msgspec.Struct):
@@ -32,9 +34,7 @@ def remember(path: Path, options: argparse.Namespace, defaults: dict[str, Any]) 
         elif isinstance(value, list) and isinstance(value[0], Path):
             kept.paths[name] = [str(each.absolute()) for each in value]
         else:
-            is_file = name == "columns" and Path(value).is_file()
-            is_file |= name == "model"  # FILE.py:CLASS
-            kept.values[name] = str(Path(value).absolute()) if is_file else value
+            kept.values[name] = _from_anywhere(value) if name in _MAY_NAME_A_FILE else value
     write_checked_json(path, kept, private=True)
 
 
@@ -52,6 +52,12 @@ def recalled(path: Path, options: argparse.Namespace, defaults: dict[str, Any]) 
     return argparse.Namespace(
         **vars(options) | {name: each for name, each in (values | paths).items() if name in unset}
     )
+
+
+def _from_anywhere(text: str) -> str:
+    """A pattern or a built-in name as it is, and FILE or FILE:CLASS with its whole path."""
+    is_file = os.path.isfile(text) or os.path.isfile(text.rpartition(":")[0])
+    return os.path.abspath(text) if is_file else text
 
 
 def _as_parsed(value: object) -> object:

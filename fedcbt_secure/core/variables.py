@@ -8,12 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from ..data.cells import level_key, number_in, plain
 from ..errors import DataError, SettingsError
 from ..text import listing, printable, shown, suggestion
+
+if TYPE_CHECKING:
+    import numpy as np
 
 MOST_LEVELS, _LONGEST = 32, 2000
 _RANGE = re.compile(r"\s*([^\s:]+)\s*:\s*([^\s:]+)(?:[\s:]+(.*))?")
@@ -32,8 +34,10 @@ class Variable:
     unit: str = ""
     is_date: bool = False
 
-    def coded(self, cells: Sequence[str], ids: Sequence[str]) -> np.ndarray:
+    def coded(self, cells: Sequence[str], ids: Sequence[str]) -> "np.ndarray":
         """[S]: numbers, or the places of levels. Any other value is refused."""
+        import numpy as np  # settings import this module, and --help needs no NumPy
+
         places = {level_key(level): place for place, level in enumerate(self.levels)}
         read = year_in if self.is_date else number_in
         known = {cell: places.get(level_key(cell)) if self.levels else read(cell) for cell in set(cells)}

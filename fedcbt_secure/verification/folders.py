@@ -26,7 +26,8 @@ from ..lab.local_study import SIMULATION
 from ..nodes.coordinator import checkpoint as checkpoints
 from ..nodes.coordinator.checkpoint import Checkpoint
 from ..nodes.coordinator.evidence import LISTING, STUDY, listing_of
-from ..results.folder import SUMMARY, population_folders, read_predictor, read_result, write_result
+from ..results import own_notes
+from ..results.folder import SITES_PAGE, SUMMARY, population_folders, read_predictor, read_result, write_result
 from ..results.predictor import WEIGHTS
 from ..results.records import result_of, versions
 from ..results.summary import FORMAT
@@ -35,7 +36,8 @@ from ..text import listing
 from .differences import differences
 
 _SHOWN_A_FILE = 3
-_OWN = "this-hospital."
+# What hospitals add from their own subjects, which no transcript holds.
+_OWN = ("this-hospital", SITES_PAGE)
 _PAGES, _FIGURES = (".html",), (".svg", ".png")
 _LIKE_RESULTS = (".csv", ".json", ".npy", ".npz", ".safetensors", *_PAGES, *_FIGURES)
 _EMBEDDED = re.compile(rb"base64,[A-Za-z0-9+/=]+")
@@ -171,9 +173,9 @@ class _Verifying:
             return
         from ..report.study_report import build_report  # matplotlib is slow to import
 
-        for name in (*self._files, *(name for name in published if name == f"{_OWN}json")):
+        for name in (*self._files, *(name for name in published if name == own_notes.NAME)):
             shutil.copyfile(self._folder / name, self._scratch / name)
-        build_report(self._scratch)
+        build_report(self._scratch, has_figures=any(name.endswith(_FIGURES) for name in published))
         stated = read_result(next(iter(population_folders(self._folder).values()), self._folder)).summary.versions
         draws_alike = all(stated.get(name) == versions()[name] for name in ("matplotlib", "numpy"))
         if not draws_alike:

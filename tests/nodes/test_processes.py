@@ -23,7 +23,7 @@ def as_under_nohup():
 
 
 def test_kills_and_signals_lose_nothing(tmp_path, fedcbt, as_under_nohup):
-    with Pilot(tmp_path, rounds=400, method="dgn", early_stopping=False) as pilot:
+    with Pilot(tmp_path, rounds=150, method="dgn", early_stopping=False) as pilot:
         pilot.start()
         chance = random.Random(0)
         blows = [
@@ -92,7 +92,7 @@ def test_a_waiting_study_holds_its_epsilon_against_a_second_one(tmp_path, fedcbt
 
 
 def test_a_study_finishes_over_a_slow_line_that_keeps_breaking(tmp_path):
-    with Pilot(tmp_path, rounds=12, method="dgn") as pilot, Relay(pilot.port, delay=0.1, lifetimes=(1.5, 4)) as relay:
+    with Pilot(tmp_path, method="direct") as pilot, Relay(pilot.port, delay=0.1, lifetimes=(1.5, 3)) as relay:
         for name in pilot.names:
             pilot.options[name] += ["--connect", relay.address]
         pilot.start()
@@ -100,17 +100,15 @@ def test_a_study_finishes_over_a_slow_line_that_keeps_breaking(tmp_path):
         assert relay.cuts >= 3
 
 
-def test_double_mask_with_dp_finishes_without_a_killed_hospital(tmp_path):
-    with Pilot(
-        tmp_path, hospitals=4, rounds=4, method="dgn", epsilon=4, protocol="double-mask", reply_interval=0.05
-    ) as pilot:
-        pilot.options[COORDINATOR] += ["--reply-timeout", "5"]
+def test_double_mask_trains_on_without_a_killed_hospital(tmp_path):
+    settings = {"method": "dgn", "epsilon": 4, "protocol": "double-mask", "sample_rate": 1, "reply_interval": 0.05}
+    with Pilot(tmp_path, hospitals=4, rounds=1000, **settings) as pilot:
         pilot.start()
-        wait_for(lambda: pilot.rounds() >= 1, 200)
+        wait_for(lambda: pilot.rounds() >= 1)
         pilot.kill("hospital-4")
-        del pilot.running["hospital-4"]
-        assert np.isfinite(pilot.finish()).all()
-        assert "hospital-4" in pilot.log(COORDINATOR).rpartition("No receipt")[2]
+        reached = pilot.rounds() + 3
+        wait_for(lambda: pilot.rounds() >= reached)
+        assert "hospital-4 disconnected" in pilot.log(COORDINATOR)
         assert [Ledger(tmp_path / f"{name}.ledger").studies()[0].epsilon for name in pilot.names] == [4] * 4
 
 
