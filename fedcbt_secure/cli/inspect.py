@@ -1,7 +1,7 @@
 """Show what is read from data, what is left out, and what a study would refuse."""
 
 import argparse
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
@@ -99,15 +99,19 @@ def _covariate_faults(
     """By the study's own checks. What is not declared is inferred, as `simulate` does."""
     from ..core.settings import Settings
     from ..core.variables import declared, require_declared
+    from ..data.dataset import only
     from ..lab.declarations import with_declarations
     from ..lab.sites import Sites
 
     names, given = list(dict(options.covariate)), declared(options.levels, options.ranges)
     require_declared([name for name in names if name in given], given)
-    if not names:
-        return
-    column = options.site_column
-    sites = Sites.by_site(dataset, populations, column, 0) if column else Sites.of({"this hospital": populations})
+    # Sites of any size count, since each is checked as a hospital of its own.
+    site_of = dataset.column(options.site_column) if options.site_column else {}
+    members = defaultdict(set)
+    for subject in dataset.ids:
+        members[site_of.get(subject, "this hospital")].add(subject)
+    held = {site: {key.name: only(each, ids) for key, each in populations.items()} for site, ids in members.items()}
+    sites = Sites(held, ())
     for name in names:
         try:
             variable = given.get(name) or with_declarations(sites, Settings(covariates=(name,))).variables[name]

@@ -30,10 +30,10 @@ def number_in(cell: str) -> float | None:
 
 
 def plain(cell: str) -> str:
-    """A number in its shortest form and with a dot, however a spreadsheet wrote it; other text as it is."""
+    """A number in its shortest form and with a dot, however a spreadsheet wrote it; text without a full stop."""
     number = number_in(cell)
     if number is None:
-        return clean(cell)
+        return unicodedata.normalize("NFKC", clean(cell)).rstrip(".")
     return str(int(number)) if number.is_integer() else repr(number)
 
 

@@ -94,6 +94,20 @@ def test_inspect_stops_where_a_study_would(tmp_path, capsys, age, options, words
     assert bool(status) == bool(words) and re.search(words or "^$", printed.err)
 
 
+def test_inspect_compares_sites_of_any_size(tmp_path, capsys):
+    for factor, words in ((1, ""), (12, "other sites")):
+        rows = [f"P{n},2,3,{'abc'[n % 3]},{(30 + n) * (factor if n % 3 == 2 else 1)},{n % 2}" for n in range(30)]
+        rows.append("P99,2,3,d,75,0")
+        (tmp_path / "t.csv").write_text("\n".join(["id,lh_cuneus_thickness,lh_insula_thickness,site,age,dx", *rows]))
+        status = main(["inspect", str(tmp_path), "--covariate", "age", "--site-column", "site", "--group-column", "dx"])
+        assert bool(status) == bool(words) and words in capsys.readouterr().err
+
+
+def test_spellings_of_one_category_are_one():
+    subjects = Subjects.from_measures(np.ones((2, 2, 1)), covariates={"dx": ["control.", "\uff43ontrol"]})
+    assert subjects.covariates == {"dx": ("control", "control")}
+
+
 def test_inspect_names_what_a_hospital_would_refuse(tmp_path, capsys):
     (tmp_path / "t.csv").write_text("id,lh_cuneus_thickness,lh_insula_thickness\na,21,30\n")
     main(["inspect", str(tmp_path)])
