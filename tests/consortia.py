@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from helpers import PHENOTYPES, SHARED
 
-from fedcbt_secure import Sites, Subjects, read, simulate
+from fedcbt_secure import Settings, Sites, Subjects, read, simulate
 from fedcbt_secure.data.names import PopulationKey
 from fedcbt_secure.data.subjects import edge_ends, pooled
+from fedcbt_secure.lab.local_study import LocalStudy
+from fedcbt_secure.results.contrasts import contrast_table
 
 GROUPS = ("case", "control")
 
@@ -87,6 +89,54 @@ def abide(atlas="fs6_desikan", hemisphere="lh", covariates=None):
 
 def run(held, contrast="case-control", **settings):
     return simulate(held, contrast=contrast, method="direct", **{"least_subjects": 4} | settings)
+
+
+def rehearsed(held, contrast="case-control", **settings):
+    """contrast.csv from the study's own gates, with no masks. Templates keep their budget, but are not learnt."""
+    settings = Settings.given(None, {"contrast": contrast, "covariates": ["age", "sex"], "method": "direct"} | settings)
+    local = LocalStudy(Sites.of(held), settings, least_subjects=4)
+    local.rehearsal.given.update(dict.fromkeys({each.name for each in local.study.plan} - {"design", "linear"}))
+    return contrast_table(local.study, local.run_unmasked())
+
+
+def cortex(seed, sites=20, subjects=1000, regions=34):
+    """Sites that differ in size, mean, age and share of cases, with thickness, area and volume as skewed as a brain's."""
+    random, held = np.random.default_rng(seed), {}
+    sizes = np.maximum(16, subjects * random.dirichlet(np.full(sites, 4))).astype(int)
+    logs = np.array([[2.5], [2000]]) * np.exp(np.random.default_rng(0).normal(size=(2, regions)) * [[0.13], [0.85]])
+    for site, (size, share) in enumerate(zip(sizes, random.permutation(np.linspace(0.3, 0.7, sites)), strict=True)):
+        is_case = np.arange(size) < round(share * size)
+        age = (30 * share * np.exp(0.25 * random.normal(size=size)) + is_case).round(2)
+        is_male = random.random(size) < 0.7 + 0.15 * is_case
+        own = 0.6 * random.normal(size=(size, 2, 1)) + 0.8 * random.normal(size=(size, 2, regions))
+        own *= np.exp(0.15 * random.normal(size=(size, 1, 1)))
+        own += [[0.6], [0.25]] * (random.normal(size=(2, 1)) + 0.6 * random.normal(size=(2, regions)) + 4 * (share - 0.5))
+        own += np.stack([-0.07 * (age - 16), 0.7 * is_male], axis=1)[..., None]
+        values = logs * np.exp(own * [[0.06], [0.15]])
+        values = np.concatenate([values, values.prod(axis=1, keepdims=True)], axis=1).transpose(0, 2, 1)
+        covariates = {"age": age, "sex": np.where(is_male, "M", "F")}
+        ids = [f"s{site}-{number}" for number in range(size)]
+        held[f"site-{site}"] = grouped(Subjects.from_measures(values, ids=ids, covariates=covariates), is_case)
+    return held
+
+
+def planted(held, effects, by=lambda part: 1):
+    """With `effects` [V, R] times `by` added to the first group."""
+
+    def raised(part):
+        return replace(part, values=part.values + np.reshape(by(part), (-1, 1, 1)) * effects)
+
+    return {site: {key: part if place else raised(part) for place, (key, part) in enumerate(parts.items())} for site, parts in held.items()}
+
+
+def blanked(held, share, seed=0):
+    """With this share of cells missing at random."""
+    random = np.random.default_rng(seed)
+
+    def blank(part):
+        return replace(part, values=np.where(random.random(part.values.shape) < share, np.nan, part.values))
+
+    return changed(held, held, blank)
 
 
 def pooled_effects(held, formula, term):
