@@ -1,10 +1,14 @@
-"""Contrasts on ABIDE's 20 sites and on synthetic ones: exactness, false findings, coverage, DP's cost, and time."""
+"""Linear models on ABIDE's 20 sites and on synthetic ones: exactness, power under DP, its forecast, time and memory.
+
+Name parts to run only those. REPEATS sets the number of studies behind each figure of power.
+"""
 
 import os
 import re
 import sys
 import tempfile
 import time
+import tracemalloc
 from pathlib import Path
 from subprocess import run as run_command
 
@@ -12,115 +16,108 @@ import harness
 
 import numpy as np
 import pandas as pd
-from consortia import abide, consortium, pooled_effects, private_table, run, shuffled
+from consortia import (
+    abide,
+    blanked,
+    changed,
+    cortex,
+    fitted_by_statsmodels,
+    local_study,
+    planted,
+    pooled_table,
+    rehearsed,
+    run,
+    shuffled,
+    with_covariate,
+)
 from helpers import PHENOTYPES
 from pilot import free_port
-from scipy import stats
+from statsmodels.stats.meta_analysis import combine_effects
 
-from fedcbt_secure import Settings, Sites, save
-from fedcbt_secure.data.subjects import pooled, to_edges
-from fedcbt_secure.lab.audits.releases import epsilon_of_contrast, infer_from_releases
-from fedcbt_secure.lab.runner import Runner
-from fedcbt_secure.learning.scaled import Scaled
-from fedcbt_secure.learning.scores import frobenius_distances
+from fedcbt_secure.report.detectable import power
 
-ASD, REPEATS = "asd-control", 20
-PROTECTIONS = {"exact": None, "epsilon 4": 4, "epsilon 1": 1}
+REPEATS, EFFECT, AFFECTED = int(os.environ.get("REPEATS", 40)), 0.22, 20
+SHARE_OF_POWER = {4: 0.70, 8: 0.88, 50: 0.97}
 
 
 def exactness() -> None:
-    by_group, by_age = "first + C(site) * (age + C(sex))", "age + C(site) * (first + C(sex))"
-    for atlas, side, contrast, formula, term in (
-        ("fs6_desikan", "lh", ASD, by_group, "first"),
-        ("fs6_destrieux", "rh", "age", by_age, "age"),
+    random = np.random.default_rng(0)
+    held = changed(held := abide(), held, with_covariate("hand", lambda part: random.choice(list("ALR"), len(part))))
+    spline = "bs(age, knots=[12, 20])"
+    for name, data, formula, contrast, term in (
+        ("an interaction", held, "group * age + I(age**2) + sex", "group:age", "first:age"),
+        ("a spline", held, f"group + {spline} + sex", "asd-control", "first"),
+        ("a factor of three levels", held, "group + age + hand", "R-A", "hand[T.R]"),
+        ("2% missing", blanked(held, 0.02), "group + age + sex", "asd-control", "first"),
+        ("20% missing", blanked(held, 0.2), "group + age + sex", "asd-control", "first"),
     ):
-        held = abide(atlas, side)
-        result = run(held, contrast)
-        errors = np.abs(result.contrast["effect"] / pooled_effects(held, formula, term) - 1)
-        print(result["asd"].record.contrasts[0].sentence)
-        harness.target(f"{atlas} {contrast}: worst relative gap to statsmodels", errors.max(), at_most=1e-6)
+        table = rehearsed(data, contrast, formula=formula, covariates=["age", "sex", "hand"], contrast_on="regions")
+        frame, values = pooled_table(data)
+        terms = "C(site) + " + formula.replace("group", "first")
+        fits = [fitted_by_statsmodels(frame, each, terms) for each in values.T]
+        expected = np.array([(fit.params[term], fit.bse[term]) for fit in fits])
+        error = np.abs(table[["effect", "se"]] / expected - 1).to_numpy().max()
+        harness.target(f"{name}: relative error of effects and standard errors", error, at_most=1e-8)
 
 
-def false_findings() -> None:
+def random_effects() -> None:
+    table, (frame, values) = rehearsed(held := abide(), "asd-control", contrast_on="regions"), pooled_table(held)
+    errors = []
+    for feature in range(0, len(table), 6):
+        fits = [
+            fitted_by_statsmodels(own, values[own.index, feature], "first + age + sex")
+            for _, own in frame.groupby("site")
+        ]
+        effects, variances = np.array([(fit.params["first"], fit.bse["first"] ** 2) for fit in fits]).T
+        meta = combine_effects(effects, variances, method_re="dl")
+        expected = (meta.mean_effect_re, meta.sd_eff_w_re) if meta.tau2 > 0 else (meta.mean_effect_fe, meta.sd_eff_w_fe)
+        errors.append(np.abs(table.loc[feature, ["effect_random", "se_random"]] / expected - 1).max())
+    harness.target("random effects: relative error against a meta-analysis of sites' fits", max(errors), at_most=1e-8)
+
+
+def on_abide() -> None:
     held = abide()
-    draws = {
-        "ABIDE": (ASD, [shuffled(held, seed) for seed in range(2 * REPEATS)]),
-        "synthetic": ("case-control", [shuffled(_sites(seed), seed) for seed in range(2 * REPEATS)]),
-        "synthetic, older cases": ("case-control", [_sites(seed, age_gap=3) for seed in range(2 * REPEATS)]),
-    }
-    for name, (contrast, studies) in draws.items():
-        print(f"{name}: unadjusted, {np.mean([_unadjusted(each) < 0.05 for each in studies]):.1%} have p < 0.05")
-        for protection, epsilon in PROTECTIONS.items():
-            rate = 100 * np.mean(
-                [_table(each, contrast, epsilon, seed)["p"] < 0.05 for seed, each in enumerate(studies)]
-            )
-            limits = {"at_least": 3.5, "at_most": 6.5} if protection == "exact" else {"at_most": 7}
-            harness.target(f"{name}, {protection}: % of p under 0.05", rate, **limits)
+    _power("ABIDE", lambda seed: shuffled(held, seed), "asd-control")
 
 
-def coverage() -> None:
-    """The effect is planted in all of ABIDE's thickness, which is where clipping shrinks it most, or in two regions."""
+def on_synthetic_sites() -> None:
+    _power("synthetic sites", lambda seed: cortex(1000 + seed))
+
+
+def for_an_interaction() -> None:
     held = abide()
-    for protection, epsilon in PROTECTIONS.items():
-        on_abide, on_synthetic = [], []
-        for seed in range(2 * REPEATS):
-            mixed = shuffled(held, seed)
-            for parts in mixed.values():
-                next(iter(parts.values())).values[:, 0] += 0.15
-            table = _table(mixed, ASD, epsilon, seed)
-            on_abide.append(_covers(table[table["view"] == "thickness"], 0.15))
-        for seed in range(2 * REPEATS):
-            table = _table(_sites(seed, effect=0.8), "case-control", epsilon, seed)
-            on_synthetic.append(_covers(table[table["region"].isin(["region 1", "region 2"])], 0.8))
-        harness.target(f"ABIDE, {protection}: % of intervals that cover", 100 * np.mean(on_abide), at_least=93)
-        harness.target(f"synthetic, {protection}: % of intervals that cover", 100 * np.mean(on_synthetic), at_least=93)
+    _power("ABIDE, group:age", lambda seed: shuffled(held, seed), "group:age", formula="group * age + sex")
 
 
-def cost_of_dp() -> None:
+def with_missing_cells() -> None:
     held = abide()
-    exact = run(held, ASD, contrast_on="regions")
-    for epsilon in (8, 4, 1):
-        results = [run(held, ASD, epsilon=epsilon) for _ in range(REPEATS)]
-        alike = [np.corrcoef(_t_values(each.contrast), _t_values(exact.contrast))[0, 1] for each in results]
-        excess = [_excess(held, exact, each, group) for each in results for group in (0, 1)]
-        found = [(each.contrast["q"] < 0.05).sum() for each in results]
-        print(
-            f"epsilon {epsilon}: t-values correlate at {np.mean(alike):.2f} ({min(alike):.2f} to {max(alike):.2f}); "
-            f"{np.mean(found):.1f} findings; excess FD at most {max(excess):.2f}%"
-        )
-        if epsilon == 4:
-            harness.target("epsilon 4: mean correlation of t-values", np.mean(alike), at_least=0.75)
-            harness.target("epsilon 4: worst excess FD in %", max(excess), at_most=1)
+    _power("ABIDE, 10% missing", lambda seed: blanked(shuffled(held, seed), 0.1, seed), "asd-control")
 
 
-def attacks() -> None:
-    sites = Sites.dealt({"all": pooled([part for parts in abide().values() for part in parts.values()])}, 3)
-    with Runner() as runner:
-        for settings in (Settings(), Settings(epsilon=4)):
-            for record in infer_from_releases(sites, settings, runner):
-                found = f"{record['tpr_at_1_percent_fpr']:.0%}"
-                print(f"epsilon {settings.epsilon}, {record['target']}: {found} of members found at 1% false positives")
-        for epsilon in (1, 4):
-            bound = epsilon_of_contrast(sites, Settings(epsilon=epsilon), runner)["empirical_epsilon"]
-            harness.target(f"canaries in a contrast at epsilon {epsilon}", bound, at_most=epsilon)
-
-
-def added_time() -> None:
-    """In CPU seconds, for all 20 hospitals and the coordinator, with every file and the report."""
-    held = abide("fs6_destrieux", "whole")
-    cohorts = [list(held)[start : start + 5] for start in range(0, 20, 5)]
-    for name, settings in (("exact", {"cohorts": cohorts}), ("epsilon 4", {"epsilon": 4})):
-        seconds = np.zeros((3, 2, 2))
-        for repeat, place in np.ndindex(3, 2):
-            with tempfile.TemporaryDirectory() as folder:
-                began = time.process_time()
-                result = run(held, [(), ASD][place], **settings)
-                learnt = time.process_time()
-                save(result, folder)
-                seconds[repeat, place] = learnt - began, time.process_time() - learnt
-        study, saving = seconds[:, 1].min(axis=0) - seconds[:, 0].min(axis=0)
-        print(f"{name}: a contrast adds {study:.2f} s to the study and {saving:.2f} s to its files and report")
-        harness.target(f"{name}: seconds that a contrast adds at 148 regions", study + saving, at_most=2)
+def time_and_memory() -> None:
+    """In CPU seconds for all 20 hospitals and the coordinator, with templates and masks."""
+    held = abide("fs6_destrieux", "both")
+    terms = ["age", "age + sex", "age + I(age**2)", "spline(age) + sex"]
+    formulas = [f"{views} ~ group + {each}" for views in ("thickness", "area + volume") for each in terms]
+    everything = [f"group + {each}" for each in terms] + [f"group * age + {each}" for each in terms]
+    for name, settings in (
+        ("regions at epsilon 8", {"formulas": everything, "epsilon": 8}),
+        ("regions without DP", {"formulas": everything, "contrast_on": "regions"}),
+        ("regions and edges of some views without DP", {"formulas": formulas}),
+        ("regions and edges without DP", {"formulas": everything}),
+    ):
+        run(dict(list(held.items())[:3]), "asd-control", epsilon=settings.get("epsilon"), contrast_on="regions")
+        began = time.process_time()
+        run(held, "asd-control", covariates=["age", "sex"], **settings)
+        harness.target(f"eight models, {name}: seconds", time.process_time() - began, at_most=5)
+    peaks = []
+    for subjects in (1000, 4000):
+        local = local_study(cortex(0, 3, subjects, 74))
+        tracemalloc.start()
+        local.run_unmasked()
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    harness.target("peak memory with four times the subjects, as a ratio", peaks[1] / peaks[0], at_most=1.3)
 
 
 def walk_through() -> None:
@@ -136,43 +133,47 @@ def walk_through() -> None:
         command = ["timeout", "900", "bash", "-eo", "pipefail", "-c", script]
         done = run_command(command, cwd=folder, env=environment, capture_output=True, text=True)
         print(done.stderr[-2000:] if done.returncode else "".join(done.stdout.splitlines(keepends=True)[-12:]))
-        tables = [pd.read_csv(path)["effect"] for path in Path(folder).glob("re*/contrast.csv")]
+        tables = [pd.read_csv(path)["effect"] for path in Path(folder).glob("result*/contrast.csv")]
         agreeing = sum(np.allclose(each, tables[0], rtol=1e-6, atol=0) for each in tables)
-        harness.target("folders with the same contrast, the rehearsal's too", agreeing, at_least=22)
+        harness.target("folders with the same contrast", agreeing, at_least=21)
 
 
-def _table(held, contrast, epsilon, seed):
-    if epsilon is None:
-        return run(held, contrast, contrast_on="regions", view_means=False).contrast
-    return private_table(held, contrast, epsilon=epsilon, seed=seed)
-
-
-def _sites(seed, **more):
-    return consortium(20, 50, regions=34, views=3, seed=seed, **more)
-
-
-def _unadjusted(held):
-    groups = zip(*(parts.values() for parts in held.values()), strict=True)
-    return stats.ttest_ind(*(pooled(group).values for group in groups)).pvalue
-
-
-def _covers(rows, effect):
-    return ((rows["low"] < effect) & (effect < rows["high"])).mean()
-
-
-def _t_values(table):
-    return table["effect"] / table["se"]
-
-
-def _excess(held, exact, private, group):
-    name = list(exact.populations)[group]
-    data = Scaled(pooled([list(parts.values())[group] for parts in held.values()]), exact[name].divisors)
-    floor, reached = (frobenius_distances(to_edges(each[name].template), data).mean() for each in (exact, private))
-    return 100 * (reached / floor - 1)
+def _power(name, consortium, contrast="case-control", **settings) -> None:
+    """Effects are planted in 20 of 102 measures. The other 82 have none, and show whether p is calibrated."""
+    settings, records = settings | {"contrast_on": "regions"}, []
+    for seed in range(REPEATS):
+        null = rehearsed(held := consortium(seed), contrast, **settings)
+        is_affected = np.random.default_rng(seed).permutation(len(null)) < AFFECTED
+        # For an interaction, as many standard errors as that d has between two groups.
+        errors = EFFECT * null["subjects"] ** 0.5 / 2
+        effects = is_affected * (errors * null["se"] if ":" in contrast else EFFECT * null["effect"] / null["d"])
+        by = (lambda part: np.array(part.covariates["age"], float) - 17) if ":" in contrast else (lambda _: 1)
+        held = planted(held, effects.to_numpy().reshape(3, -1), by)
+        for epsilon in (0, *SHARE_OF_POWER):
+            table = rehearsed(held, contrast, epsilon=epsilon or None, **settings)
+            covers = (table["low"] < effects) & (effects < table["high"])
+            found, false = table["q"][is_affected] < 0.05, table["p"][~is_affected] < 0.05
+            records.append((epsilon, found.mean(), false.mean(), covers[is_affected].mean(), covers.mean()))
+    grouped = pd.DataFrame(records, columns=["epsilon", "power", "false", "covered", "all covered"]).groupby("epsilon")
+    means = grouped.mean()
+    print(f"{name}, {REPEATS} studies; epsilon 0 is the exact study", means.round(3), sep="\n")
+    print("standard errors", grouped.sem().round(3), sep="\n")
+    for epsilon, row in means.iterrows():
+        label = f"{name}, epsilon {epsilon}" if epsilon else f"{name}, exact"
+        if ":" not in contrast:
+            study = local_study(held, contrast, epsilon=epsilon or None, **settings).study
+            gap = abs(power(study, null["subjects"].mean())[contrast] - row["power"])
+            harness.target(f"{label}: points between forecast and power", 100 * gap, at_most=10)
+        if epsilon:
+            share = row["power"] / means["power"][0]
+            harness.target(f"{label}: share of the exact power", share, at_least=SHARE_OF_POWER[epsilon])
+            harness.target(f"{label}: p under 0.05", row["false"], at_least=0.03 * (epsilon >= 8), at_most=0.06)
+            harness.target(f"{label}: coverage", row["all covered"], at_least=0.93)
 
 
 if __name__ == "__main__":
-    for part in (exactness, false_findings, coverage, cost_of_dp, attacks, added_time, walk_through):
+    powers = (on_abide, on_synthetic_sites, for_an_interaction, with_missing_cells)
+    for part in (exactness, random_effects, *powers, time_and_memory, walk_through):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()
     harness.finish()

@@ -9,7 +9,7 @@ from helpers import PHENOTYPES, SHARED
 
 from fedcbt_secure import Settings, Sites, Subjects, read, simulate
 from fedcbt_secure.data.names import PopulationKey
-from fedcbt_secure.data.subjects import edge_ends, pooled
+from fedcbt_secure.data.subjects import pooled
 from fedcbt_secure.lab.local_study import LocalStudy
 from fedcbt_secure.results.contrasts import contrast_table
 
@@ -91,11 +91,17 @@ def run(held, contrast="case-control", **settings):
     return simulate(held, contrast=contrast, method="direct", **{"least_subjects": 4} | settings)
 
 
-def rehearsed(held, contrast="case-control", **settings):
-    """contrast.csv from the study's own gates, with no masks. Templates keep their budget, but are not learnt."""
+def local_study(held, contrast="case-control", **settings):
+    """Only its linear models run. The templates keep their share of the budget, but are not learnt."""
     settings = Settings.given(None, {"contrast": contrast, "covariates": ["age", "sex"], "method": "direct"} | settings)
     local = LocalStudy(Sites.of(held), settings, least_subjects=4)
     local.rehearsal.given.update(dict.fromkeys({each.name for each in local.study.plan} - {"design", "linear"}))
+    return local
+
+
+def rehearsed(held, contrast="case-control", **settings):
+    """contrast.csv from the study's own gates, with no masks."""
+    local = local_study(held, contrast, **settings)
     return contrast_table(local.study, local.run_unmasked())
 
 
@@ -110,7 +116,9 @@ def cortex(seed, sites=20, subjects=1000, regions=34):
         is_male = random.random(size) < 0.7 + 0.15 * is_case
         own = 0.6 * random.normal(size=(size, 2, 1)) + 0.8 * random.normal(size=(size, 2, regions))
         own *= np.exp(0.15 * random.normal(size=(size, 1, 1)))
-        own += [[0.6], [0.25]] * (random.normal(size=(2, 1)) + 0.6 * random.normal(size=(2, regions)) + 4 * (share - 0.5))
+        own += [[0.6], [0.25]] * (
+            random.normal(size=(2, 1)) + 0.6 * random.normal(size=(2, regions)) + 4 * (share - 0.5)
+        )
         own += np.stack([-0.07 * (age - 16), 0.7 * is_male], axis=1)[..., None]
         values = logs * np.exp(own * [[0.06], [0.15]])
         values = np.concatenate([values, values.prod(axis=1, keepdims=True)], axis=1).transpose(0, 2, 1)
@@ -126,7 +134,10 @@ def planted(held, effects, by=lambda part: 1):
     def raised(part):
         return replace(part, values=part.values + np.reshape(by(part), (-1, 1, 1)) * effects)
 
-    return {site: {key: part if place else raised(part) for place, (key, part) in enumerate(parts.items())} for site, parts in held.items()}
+    return {
+        site: {key: part if place else raised(part) for place, (key, part) in enumerate(parts.items())}
+        for site, parts in held.items()
+    }
 
 
 def blanked(held, share, seed=0):
@@ -139,20 +150,26 @@ def blanked(held, share, seed=0):
     return changed(held, held, blank)
 
 
-def pooled_effects(held, formula, term):
-    """statsmodels' estimates on the pooled subjects, in the order of contrast.csv: regions, then edges."""
-    import statsmodels.formula.api as smf
-    from statsmodels.api import OLS
+def pooled_table(held):
+    """Every subject's covariates, `site` and whether it is of the `first` group; and regional measures [S, V * R]."""
+    parts = [(site, place, part) for site, own in held.items() for place, part in enumerate(own.values())]
+    frames = [
+        pd.DataFrame(dict(part.covariates), range(len(part))).assign(site=site, first=float(place == 0))
+        for site, place, part in parts
+    ]
+    frame = pd.concat(frames, ignore_index=True).astype({"age": float})
+    return frame, np.concatenate([part.values for *_, part in parts]).reshape(len(frame), -1)
 
-    frames, values = [], []
-    for site, parts in held.items():
-        for place, part in enumerate(parts.values()):
-            frames.append(pd.DataFrame(dict(part.covariates)).assign(site=site, first=float(place == 0)))
-            values.append(part.values)
-    frame, values = pd.concat(frames, ignore_index=True).astype({"age": float}), np.concatenate(values)
-    later, earlier = edge_ends(values.shape[2])
-    features = [values, np.abs(values[..., later] - values[..., earlier])]
-    model = smf.ols(f"y ~ {formula}", frame.assign(y=values[:, 0, 0]))
+
+def fitted_by_statsmodels(frame, values, formula):
+    """Least squares of one measure, on the subjects who have it."""
+    import statsmodels.formula.api as smf
+
     with warnings.catch_warnings(action="ignore"):  # a covariate is constant at some sites
-        fit = OLS(np.column_stack([each.reshape(len(each), -1) for each in features]), model.exog).fit()
-    return fit.params[model.exog_names.index(term)]
+        return smf.ols(f"y ~ {formula}", frame.assign(y=values).dropna(subset="y")).fit()
+
+
+def pooled_effects(held, formula, term):
+    """statsmodels' estimates on the pooled subjects, for the regional measures in the order of contrast.csv."""
+    frame, values = pooled_table(held)
+    return np.array([fitted_by_statsmodels(frame, each, formula).params[term] for each in values.T])

@@ -15,7 +15,7 @@ from ..learning.regression import block_means, clipped, ratio, shrunk
 
 # Powers of two, as in scaling.
 _BIN, _USUAL_POWERS, _ALL_POWERS = 1.0, (-21, 30), (-110, 102)
-_REFINEMENTS = 2
+_REFINEMENTS, _SURE = 2, 2.5
 # Most measures of a brain vary by about this share of their mean.
 _USUAL_VARIATION = 0.18
 # A normal value's mean of `_log_size`, and its slope in the logarithm of the standard deviation.
@@ -140,8 +140,12 @@ class Features:
         subjects = max(total.values[-1], 3 * total.noise) / count_weight
         gain = radius / (1 - count_weight**2) ** 0.5 / subjects
         *means, missing = total.values[:-1].reshape(3, -1) * gain
-        shares = np.clip(1 - shrunk(missing, total.noise * gain, self.blocks), 0.1, 1)
-        return np.array(means) / shares, total.noise * gain / block_means(shares, self.blocks), shares, subjects
+        noise, sizes = total.noise * gain, np.bincount(self.blocks)[self.blocks]
+        # Most cells are there, so only what stands out from the noise counts as missing.
+        usual = block_means(missing, self.blocks)
+        usual *= usual > _SURE * noise / sizes**0.5
+        shares = np.clip(1 - np.where(np.abs(missing - usual) > (_SURE + 1) * noise, missing, usual), 0.1, 1)
+        return np.array(means) / shares, noise / block_means(shares, self.blocks), shares, subjects
 
     def _total(self, release: str, length: int, rows: Callable) -> Total:
         return Total(

@@ -160,10 +160,14 @@ class Regression:
 
     def rows(self, batch: Batch) -> tuple[Array, Array]:
         """Each subject's site [n, sites] and terms [n, p]. Both are zero for those left out."""
+        both = batch.cached(self, self._rows, self.sites + self.width)
+        return both[:, : self.sites], both[:, self.sites :]
+
+    def _rows(self, batch: Batch) -> Array:
         terms = self.terms(batch)
         is_in = np.isfinite(terms).all(axis=1) & (self.included(batch) if self.included else True)
         sites = np.minimum(batch.scanners, self.sites - 1)[:, None] == np.arange(self.sites)
-        return (sites & is_in[:, None]).astype(float), np.where(is_in[:, None], terms, 0)
+        return np.where(is_in[:, None], np.hstack([sites, terms]), 0)
 
     def design_releases(self, study: Study, weight: float = 0.0) -> list[Release]:
         width, steps = self.width, 1 + _STEPS * study.settings.is_private
@@ -182,7 +186,11 @@ class Regression:
                 self._release("products", "total", products, count * (width + 1), weight, _STEPS),
                 self._release("offsets", "own sum", "each measure's mean residual", sites * count, weight),
                 self._release(
-                    "scatter", "total of own sums", "how far hospitals' means differ", 2 * count + 1, steps=2
+                    "scatter",
+                    "total of own sums",
+                    "how far hospitals' means differ",
+                    max(2 * count, width) + 1,
+                    steps=3,
                 ),
                 self._release("squares", "total", "each measure's squared residuals", count, weight, _STEPS),
             ]
@@ -245,9 +253,19 @@ class Regression:
         def counts(own: Own) -> Array:
             return np.maximum(own[kept][:: self.width + 1], 2 * kept.noise) / _COUNT_WEIGHT
 
+        def shifts(own: Own) -> tuple[Array, Array]:
+            """Whitened means [sites, p], and their noise's variance."""
+            gain = ratio(np.array(radius / share), counts(own)[:, None])
+            return own[kept].reshape(self.sites, -1)[:, 1:] * gain, (kept.noise * gain) ** 2
+
+        between = np.ones(self.width)
+        if kept.noise:
+            between = yield from self._scatter(self.width, shifts, counts)
+            between = between.clip(0.03, 1)
+
         def means(own: Own) -> Array:
-            sums = own[kept].reshape(self.sites, -1)[:, 1:] * radius / share
-            return pooled.means + ratio(sums, counts(own)[:, None]) @ back
+            values, noise = shifts(own)
+            return pooled.means + (values * between / (between + noise)) @ back
 
         return replace(pooled, own_counts=counts, own_means=means, count_noise=kept.noise / _COUNT_WEIGHT)
 
@@ -365,11 +383,11 @@ class Regression:
         slopes = design.whitening @ np.reshape(steps[1:], (width, count)) * spreads
         shift = steps[0] * spreads - design.means @ slopes
         sums = replace(fit.sums, products=design.gram @ (fit.sums.coefficients + slopes))
-        error = np.minimum(total.noise * gain, 1) ** 2 * spreads**2
+        error = 0.7 * np.minimum(total.noise * gain, 1) ** 2 * spreads**2  # the step before knew something too
         return replace(fit, sums=sums, own_offsets=lambda own: fit.own_offsets(own) + shift, slope_error=error)
 
     def _with_offsets(self, fit: Fit) -> Run[Fit]:
-        """A site's mean residuals are noisy. Each block's level, and what is left, are shrunk as sites' scatter says."""
+        """A site's mean residuals are noisy. Each block's level, and the rest, are shrunk as sites' scatter says."""
         design, count, blocks = fit.design, len(self.features), self.features.blocks
         radius, sizes = _HEADROOM * count**0.5, np.bincount(blocks)[blocks]
 
@@ -385,13 +403,8 @@ class Regression:
             levels, noise = block_means(means, blocks), (kept.noise * gain) ** 2
             return np.stack([levels, means - levels]), np.stack([noise / sizes, noise * (1 - 1 / sizes)])
 
-        def scatter(own: Own) -> Array:
-            (means, noise), weights = own_means(own), design.own_counts(own)[:, None] / design.subjects
-            return np.append((np.clip(means**2 - noise, -1e3, 1e3) * weights**2).sum(axis=1), (weights**2).sum())
-
-        total = yield self._of_own("scatter", 2 * count + 1, scatter)
-        between = block_means(ratio(total.values[:-1].reshape(2, 1, count), total.values[-1]), blocks)
-        between = np.clip(between, 0.01, 4)
+        between = yield from self._scatter(2 * count, own_means, design.own_counts)
+        between = block_means(between.reshape(2, 1, count), blocks).clip(0.01, 4)
 
         def own_offsets(own: Own) -> Array:
             means, noise = own_means(own)
@@ -404,6 +417,18 @@ class Regression:
         total = yield self._of_own("scatter", count + 1, errors)
         error = total.values[:-1] / total.values[-1]
         return replace(fit, own_offsets=lambda own: own.once(kept, lambda: own_offsets(own)), offset_error=error)
+
+    def _scatter(
+        self, length: int, own_means: Callable[[Own], tuple[Array, Array]], counts: Callable[[Own], Array]
+    ) -> Run[Array]:
+        """The variance between sites of their means [..., sites, a], less their noise's. Large sites count most."""
+
+        def values(own: Own) -> Array:
+            (means, noise), weights = own_means(own), (counts(own)[:, None] / 1000) ** 2
+            return np.append((np.clip(means**2 - noise, -1e3, 1e3) * weights).sum(axis=-2), weights.sum())
+
+        total = yield self._of_own("scatter", length + 1, values)
+        return ratio(total.values[:-1], total.values[-1])
 
     def _variances(self, fit: Fit, guess: Array) -> Run[Array]:
         count = len(self.features)

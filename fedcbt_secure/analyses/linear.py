@@ -13,14 +13,14 @@ from ..learning.estimates import Estimate
 from ..learning.regression import ratio
 from .factors import Scales
 from .features import Features
-from .formula import GROUP
+from .formula import GROUP, Formula
 from .least_squares import Fit, Regression
 from .measures import Block
 from .models import Contrast, Model, models_of
 from .score_step import Estimates, ScoreStep, score_releases
 
 # Under DP: the weight of all models together, and its parts. The templates' is about 1.
-_WEIGHT, _FEATURES, _FITS, _COUNTS, _CONTRASTS = 20.0, 0.08, 0.22, 0.01, 0.69
+_WEIGHT, _FEATURES, _FITS, _COUNTS, _CONTRASTS = 24.0, 0.05, 0.155, 0.005, 0.79
 _HEAVIEST = 1e4  # a hospital's weight, against the pooled effect's
 # Random effects take six sums a measure, which three hospitals' three effects and three weights can be solved from.
 _LEAST_FOR_RANDOM = 4
@@ -101,7 +101,7 @@ class Linear(Analysis):
                 _of_own(f"{model.name}: means", "each measure's mean intercept", count + 2),
             ]
             for contrast in model.contrasts:
-                name, rows = _name_of(model, contrast), len(contrast.matrix)
+                name, rows = release_of(model, contrast), len(contrast.matrix)
                 if epsilon := study.settings.epsilon:
                     releases += score_releases(name, regression, rows, epsilon, _WEIGHT * _CONTRASTS / tests)
                 what = "the hospitals' own effects, weighted for random effects"
@@ -139,15 +139,14 @@ class Linear(Analysis):
         )
         fit = yield from regression.fit(context)
         intercepts, hospitals = yield from _mean_intercepts(model, fit)
-        terms = model.formula.means_by_level(GROUP, fit.design.means)
         tests = []
         for contrast in model.contrasts:
-            name = _name_of(model, contrast)
+            name = release_of(model, contrast)
             step = ScoreStep(name, fit, contrast.matrix, context).run() if counts.noise else None
             estimates = (yield from step) if step else _exact(fit, contrast.matrix)
             able = sum(self.study.coverage.can_test(each, contrast.groups) for each in context.hospitals)
             tests.append((yield from _across_hospitals(name, model, contrast, estimates, min(able, hospitals))))
-        means = features.centres + (intercepts + terms @ fit.sums.coefficients) * features.spreads
+        means = _adjusted_means(model.formula, fit, intercepts, tests)
         return Fitted(model, fit, scales, np.maximum(counts.values[:, 0], 0).round(), hospitals, means, tests)
 
 
@@ -157,7 +156,8 @@ def _regression(model: Model, features: Features, scales: Scales) -> Regression:
 
 
 def _exact(fit: Fit, matrix: Array) -> Estimates:
-    assert (own_sums := fit.own_sums)
+    own_sums = fit.own_sums
+    assert own_sums
     return Estimates(
         fit.sums.estimate(matrix),
         lambda own: own_sums(own).estimate(matrix),
@@ -176,6 +176,18 @@ def _mean_intercepts(model: Model, fit: Fit) -> Run[tuple[Array, int]]:
 
     total = yield TotalOfOwnSums(release=f"{model.name}: means", length=len(fit.features) + 2, values=values)
     return ratio(total.values[:-2], fit.sums.subjects if fit.own_sums else total.values[-2]), round(total.values[-1])
+
+
+def _adjusted_means(formula: Formula, fit: Fit, intercepts: Array, tests: list[Tested]) -> Array:
+    """[groups, F]. Under DP a contrast is better known than the fit was, so the means are made to agree with it."""
+    design, coefficients = fit.design, fit.sums.coefficients
+    overall = intercepts + design.means @ coefficients
+    for tested in tests if design.count_noise else ():
+        matrix = tested.contrast.matrix
+        step = np.nan_to_num(tested.estimate.effects - matrix @ coefficients)
+        coefficients = coefficients + np.linalg.pinv(matrix) @ step
+    shifts = (formula.means_by_level(GROUP, design.means) - design.means) @ coefficients
+    return fit.features.centres + (overall + shifts) * fit.features.spreads
 
 
 def _across_hospitals(name: str, model: Model, contrast: Contrast, estimates: Estimates, able: int) -> Run[Tested]:
@@ -220,12 +232,12 @@ def _random_effects(name: str, pooled: Estimate, own_estimate: Callable[[Own], E
     total = yield TotalOfOwnSums(release=release, length=2 * count, values=random)
     weight, first = total.values.reshape(2, count)
     effects, covariance = pooled.effects + ratio(first, weight) * pooled.se, pooled.covariance * ratio(1 + tau2, weight)
-    # With two hospitals, each could solve for the other's effect from the table.
-    estimate = Estimate.where(hospitals > 2, effects, covariance, np.full(count, np.inf))
+    estimate = Estimate.where(hospitals >= _LEAST_FOR_RANDOM, effects, covariance, np.full(count, np.inf))
     return RandomEffects(estimate, tau2 * pooled.covariance[0, 0], cochran, hospitals)
 
 
-def _name_of(model: Model, contrast: Contrast) -> str:
+def release_of(model: Model, contrast: Contrast) -> str:
+    """What the names of a contrast's releases begin with."""
     return f"{model.name}: contrast {model.contrasts.index(contrast) + 1}"
 
 

@@ -69,6 +69,9 @@ class Measures:
 
     def values(self, batch: Batch) -> Array:
         """[n, F]. They are never harmonised, since each hospital has an intercept."""
+        return self._values(batch) if "edge" in self.families else batch.cached(self, self._values, sum(self.sizes))
+
+    def _values(self, batch: Batch) -> Array:
         panels = [batch.subjects(panel) for panel in range(len(self.study.panels))]
         regional = [
             each.values if each.morphological else np.full((len(batch), len(each.views), len(each.regions)), np.nan)
@@ -135,10 +138,10 @@ def _blocks(study: Study, text: str) -> Iterator[Block]:
     if not within and name and name_key(name) in (outcomes := list(map(name_key, settings.outcomes))):
         yield Block("outcome", _OUTCOMES, outcomes.index(name_key(name)))
         return
-    if name and not (views := [view for view in views if name_key(study.views[view]) == name_key(name)]):
-        if (kinds, name) != (["asymmetry"], "outcomes"):
-            known = [*study.views, *settings.outcomes, *_KINDS]
-            raise SettingsError(f"The study has no view or outcome {shown(name)}. {suggestion(name, known)}")
+    views = [view for view in views if not name or name_key(study.views[view]) == name_key(name)]
+    if not views and (kinds, name) != (["asymmetry"], "outcomes"):
+        known = [*study.views, *settings.outcomes, *_KINDS]
+        raise SettingsError(f"The study has no view or outcome {shown(name)}. {suggestion(name, known)}")
     for kind in map(_KINDS.__getitem__, kinds):
         if kind == "outcome":
             blocks = [Block(kind, _OUTCOMES, place) for place in range(len(settings.outcomes))]

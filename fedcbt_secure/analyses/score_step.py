@@ -14,16 +14,19 @@ import numpy as np
 from ..core.batches import Batch, Own
 from ..core.plan import Release
 from ..core.queries import Array, Context, Outer, OwnSum, Rows, Run, Total
+from ..core.study import Study
 from ..learning.estimates import Estimate
 from ..learning.regression import block_means, clipped, shrunk, whitening
 from .least_squares import Fit, Regression
 
-_WEIGHTS = {"balance": 0.03, "centre": 0.05, "moments": 0.04, "effects": 0.88}
+_WEIGHTS = {"balance": 0.04, "centre": 0.11, "moments": 0.02, "effects": 0.83}
 # Hospitals' own effects need about as much budget each as the pooled one, so they get much only where there is plenty.
-_OWN_WEIGHTS, _PLENTY = (0.03, 0.5), 16
+_OWN_WEIGHTS, _PLENTY = (0.01, 0.5), 16
 # About this share of a measure's variance is common to its whole block.
 _COMMON = 0.3
-_SURE, _COUNT_WEIGHT = 3.0, 0.3
+# A damped residual's mean square; and, for forecasts, a site's leftover variance and a row's mean square.
+_USUAL_SQUARE, _USUAL_LEFTOVER, _USUAL_FILL = 0.55, 0.2, 0.45
+_SURE, _COUNT_WEIGHT = 3.0, 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +62,13 @@ def score_releases(name: str, regression: Regression, rows: int, epsilon: float,
     ]
 
 
+def expected_noise(study: Study, name: str, features: int, rows: int) -> float:
+    """About how many subjects' sampling variance DP adds to the contrast whose releases begin with `name`."""
+    hospitals = len(study.names)
+    effects, centre = (study.noise_in("linear", f"{name}: {part}", hospitals) for part in ("effects", "centre"))
+    return (effects**2 * rows * (_USUAL_SQUARE * features + 3) + _USUAL_LEFTOVER * hospitals * centre**2) / _USUAL_FILL
+
+
 class ScoreStep:
     """For the contrast `matrix` [q, p] of a fit. `name` begins the names of its releases."""
 
@@ -74,8 +84,8 @@ class ScoreStep:
         self._noise = context.noise(f"{name}: effects")
         # The less the noise matters, the less is clipped.
         drowning = self._noise**2 * len(blocks) * len(matrix) / design.subjects
-        self._reach = float(np.clip(0.5 * drowning**-0.25, 1, 3))
-        self._radius = (0.7 * len(blocks) + 3 * self._reach**2) ** 0.5
+        self._reach = float(np.clip(0.5 * drowning**-0.25, 0.75, 3))
+        self._radius = (_USUAL_SQUARE * len(blocks) + 3 * self._reach**2) ** 0.5
         self._spreads = np.sqrt(np.maximum(fit.sums.variances, 1e-8))
 
     def run(self) -> Run[Estimates]:
@@ -99,6 +109,8 @@ class ScoreStep:
         # What the first fit's errors and the sites' leftover means add, where weights are not quite balanced.
         leftover = imbalance[0] ** 2 * fit.slope_error + self._hospitals * imbalance[1] ** 2 * fit.offset_error
         noise = noise + leftover * (shares / self._spreads) ** 2
+        # Sites' leftover means are in the residuals, but cancel in the sum. Their estimate is rough, so half stays.
+        variances = variances * (1 - np.minimum(0.5 * fit.offset_error / self._spreads**2, 0.25))
         least = np.linalg.svd(slope, compute_uv=False)[-1]
         is_known = least > _SURE * (slope_noise**2 + self._hospitals * imbalance[1] ** 2) ** 0.5
         gain = self._back @ np.linalg.pinv(slope)
@@ -140,39 +152,41 @@ class ScoreStep:
         return Estimates(pooled, at, without) if is_clear else Estimates(pooled)
 
     def _weights(self) -> Run[tuple[Callable[[Batch], Array], tuple[float, float]]]:
-        """Each subject's weights [n, q] of norm at most 1, and the noise of their balance: with terms, and at a site."""
+        """Each subject's weights [n, q] of norm at most 1, and the noise of their sums: with terms, at a site."""
         design, q, width = self._fit.design, *self._matrix.shape
-        radius = 1.3 * (width + 1) ** 0.5
+        radius, share = 1.2 * (width + 1) ** 0.5, (1 - _COUNT_WEIGHT**2) ** 0.5
 
         def bounded(batch: Batch) -> tuple[Array, Array]:
+            return clipped(self._tested(batch), self._reach * q**0.5), design.regression.rows(batch)[0]
+
+        def centre_rows(batch: Batch) -> list[Array]:
+            weights, is_in = bounded(batch)
+            return [share * weights, _COUNT_WEIGHT * is_in]
+
+        kept = yield self._query(OwnSum, "centre", q + 1, centre_rows)
+        count_noise = kept.noise / _COUNT_WEIGHT
+        trust = design.count_noise**2 / (design.count_noise**2 + count_noise**2)
+
+        def centred(batch: Batch) -> tuple[Array, Array]:
+            (weights, is_in), sums = bounded(batch), batch.own[kept]
+            count = trust * sums[-1] / _COUNT_WEIGHT + (1 - trust) * design.own_counts(batch.own)[0]
+            centre = sums[:-1] / share / max(count, count_noise)
             white = design.centred(batch)[1] @ design.whitening
-            return clipped(self._tested(batch), self._reach * q**0.5), white
+            return (weights - centre) * is_in / (1 + np.linalg.norm(centre)), white
 
         def balance_rows(batch: Batch) -> Outer:
-            weights, white = bounded(batch)
+            weights, white = centred(batch)
             return Outer(weights, white / radius)
 
         total = yield self._query(Total, "balance", q * width, balance_rows)
         tested = np.linalg.solve(design.whitening, self._directions)
         slopes = total.values.reshape(q, width) * radius / design.subjects @ (np.eye(width) - tested @ tested.T)
-        slopes = clipped(slopes, 0.3) * 0.3
-
-        def balanced(batch: Batch) -> Array:
-            weights, white = bounded(batch)
-            return clipped(weights - white @ slopes.T, 1.1)
-
-        def centre_rows(batch: Batch) -> list[Array]:
-            return [balanced(batch) * (1 - 0.25**2) ** 0.5, 0.25 * design.regression.rows(batch)[0]]
-
-        kept = yield self._query(OwnSum, "centre", q + 1, centre_rows)
 
         def weights(batch: Batch) -> Array:
-            *sums, count = batch.own[kept]
-            count = max((count / 0.25 + design.own_counts(batch.own)[0]) / 2, 3 * kept.noise)
-            centre = np.array(sums) / (1 - 0.25**2) ** 0.5 / count
-            return (balanced(batch) - centre) * design.regression.rows(batch)[0] / (1 / 1.1 + np.linalg.norm(centre))
+            weights, white = centred(batch)
+            return clipped(weights - white @ slopes.T, 1)
 
-        return weights, (total.noise * radius * (width - q) ** 0.5, kept.noise)
+        return weights, (total.noise * radius * (width - q) ** 0.5, 0.85 * kept.noise / share)
 
     def _moments(self, scores: Callable[[Batch], tuple[Array, Array, Array]]) -> Run[tuple[Array, float, Array, Array]]:
         """The rows' slope in the effect [q, q], its noise, the weights' covariance [q, q], and rows' variances [F]."""

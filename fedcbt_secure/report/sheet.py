@@ -12,6 +12,7 @@ from ..core.study import Study
 from ..earlier.studies import EarlierStudy
 from ..results.consent import statement, temporal_effect
 from ..text import listing
+from .detectable import forecast
 from .forecast import expected_noise
 from .publishing import Publishing, of_release
 
@@ -184,7 +185,7 @@ def _forecast(study: Study, subjects: int | None) -> list[str]:
         templates = [expected_noise(study, size) for size in sizes]
     else:
         templates = [_size_forecast(study, subjects, groups)]
-    return templates
+    return [*templates, *(sentence for size in sizes for sentence in forecast(study, size))]
 
 
 def _size_forecast(study: Study, subjects: int | None, groups: int) -> str:

@@ -25,6 +25,12 @@ PLANS = {
     "a DGN": {"method": "dgn", "rounds": 2, "widths": [4, 4], "data": {"differing": True}},
     "a predictor of age": {"predict": "age", "rounds": 2},
     "a graph network for the group": {"predict": "group", "model": "graph", "rounds": 2, "data": {"as_matrices": True}},
+    "linear models": {
+        "formulas": ["regions + outcomes + asymmetry ~ group * age + sex", "edges ~ spline(age) | group=case"],
+        "contrasts": ["case-control", "age"],
+        "covariates": ["age", "sex"],
+        "outcomes": ["icv"],
+    },
     "templates": {"view_means": True, "holdout": 0.4},
     "norms": {"norms": True, "norms_on": "edges", "norms_group": "control", "data": {"differing": True}},
     "matrices": {"view_means": True, "data": {"as_matrices": True}},
