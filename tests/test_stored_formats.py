@@ -198,3 +198,19 @@ def test_stored_results_are_reported_and_exported(fedcbt, folder):
     assert "Wrote to" in fedcbt("export", folder, "--out", "exported")
     if "dp" not in folder:
         assert DGN.load(Path(folder, "model.safetensors")).network.regions == 4
+
+
+@pytest.mark.parametrize("kind", ["exact", "dp"])
+def test_the_third_format_opens(fedcbt, kind):
+    assert "is intact" in fedcbt("ledger", "log", f"3/{kind}/a.ledger")
+    assert "finished" in fedcbt("status", f"3/{kind}")
+    assert "Wrote to" in fedcbt("export", f"3/{kind}", "--out", "exported")
+
+
+@pytest.mark.parametrize("kind", ["exact", "dp"])
+def test_the_third_format_keeps_its_fingerprints_and_verifies(kind):
+    """This fails if an analysis changes its plan or its meaning. Such a change needs a new version of it."""
+    if not Path("3/fingerprints.txt").exists():
+        pytest.skip("these plans are in no release yet: pin them with stored/freeze.py --pin")
+    assert f"{kind} {verify(f'3/{kind}').fingerprint}" in Path("3/fingerprints.txt").read_text()
+    assert Ledger(Path(f"3/{kind}/a.ledger")).is_approved(read_study(Path(f"3/{kind}/this-study.toml")).digest)

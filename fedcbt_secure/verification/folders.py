@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from .. import __version__
 from ..analyses.plan import analyses_of
 from ..analyses.predict import require_model
 from ..analyses.study_file import read_study
@@ -118,9 +119,19 @@ class _Verifying:
 
     def run(self, path: Path) -> Verification:
         _require_none([*self._listing_faults(path), *self._transcript_faults(path)])
-        _require_none(list(self._result_faults()))
-        _require_none([*self._page_faults(), *self._stray_files()])
+        _require_none(list(self._result_faults()), self._other_release())
+        _require_none([*self._page_faults(), *self._stray_files()], self._other_release())
         return Verification(self._study.fingerprint, list(self._findings()), self._limits, self._files)
+
+    def _stated_versions(self) -> dict[str, str]:
+        try:
+            return read_result(next(iter(population_folders(self._folder).values()), self._folder)).summary.versions
+        except StorageError:
+            return {}
+
+    def _other_release(self) -> list[str]:
+        stated = self._stated_versions().get("fedcbt-secure", __version__)
+        return [f"It was written by release {stated}, whose wording may differ. Try that."] * (stated != __version__)
 
     def _listing_faults(self, path: Path) -> Iterator[str]:
         (self._scratch / LISTING).write_bytes(listing_of(self._checkpoint))
@@ -176,7 +187,7 @@ class _Verifying:
         for name in (*self._files, *(name for name in published if name == own_notes.NAME)):
             shutil.copyfile(self._folder / name, self._scratch / name)
         build_report(self._scratch, has_figures=any(name.endswith(_FIGURES) for name in published))
-        stated = read_result(next(iter(population_folders(self._folder).values()), self._folder)).summary.versions
+        stated = self._stated_versions()
         draws_alike = all(stated.get(name) == versions()[name] for name in ("matplotlib", "numpy"))
         if not draws_alike:
             self._limits.append(
@@ -282,6 +293,6 @@ def _files_in(folder: Path) -> list[str]:
     return sorted(name.as_posix() for name in names if not any(part.startswith(".") for part in name.parts))
 
 
-def _require_none(faults: Sequence[str]) -> None:
+def _require_none(faults: Sequence[str], hints: Sequence[str] = ()) -> None:
     if faults:
-        raise NotVerified("This folder does not verify.", *faults)
+        raise NotVerified("This folder does not verify.", *faults, *hints)
