@@ -121,7 +121,7 @@ def _about_contrast(parts: list[ContrastSummary], table: pd.DataFrame) -> str:
     if "q_random" in rows and rows["q_random"].notna().any():
         sentences.append(f"With random effects for hospitals, {(rows['q_random'] < LEVEL).sum():,} pass.")
     if "falls_without" in found and found["falls_without"].notna().any():
-        holding = (found["falls_without"] == 0).sum()
+        holding = int((found["falls_without"] == 0).sum())
         sentences.append(f"Of the {len(found):,}, {holding:,} still pass{'es' * (holding == 1)} whichever one hospital is left out.")
     if found["d"].notna().any():
         top = found.loc[found["d"].abs().idxmax()]
