@@ -80,11 +80,12 @@ class Scaling(Analysis):
         lowest, highest = _USUAL_POWERS if self.study.settings.is_private else _ALL_POWERS
         return np.arange(lowest, highest + 1, _BIN)
 
-    def _votes(self, powers: Array) -> Array:
-        """[..., bins]: each power of two shared between the two nearest bins, at norm 1."""
+    def _votes(self, powers: Array) -> tuple[Array, Array]:
+        """Each [..., 2]: the two bins nearest to each power of two, and its shares of them, at norm 1."""
         bins = self._bins
-        votes = np.maximum(0, 1 - np.abs(np.clip(powers, bins[0], bins[-1])[..., None] - bins) / _BIN)
-        return np.nan_to_num(votes / np.linalg.norm(votes, axis=-1, keepdims=True))
+        lower, rest = np.divmod(np.clip((powers - bins[0]) / _BIN, 0, len(bins) - 1.001), 1)
+        shares = np.stack([1 - rest, rest], axis=-1) / np.hypot(1 - rest, rest)[..., None]
+        return np.nan_to_num(lower).astype(int)[..., None] + [0, 1], np.nan_to_num(shares)
 
     def _magnitudes(self, networks: Networks) -> Run[Array]:
         """[V]: where most subjects are."""
@@ -93,13 +94,16 @@ class Scaling(Analysis):
         def rows(batch: Batch) -> Array:
             # Rounded, so that a subject who is alone in a bin shows no more than that.
             powers = np.round(np.log2(networks.view_means(batch)) / _POWER_STEP) * _POWER_STEP
-            return self._votes(powers).reshape(len(batch), -1) / views**0.5
+            votes = np.zeros((len(batch), views, len(bins)))
+            np.put_along_axis(votes, *self._votes(powers), axis=2)
+            return votes.reshape(len(batch), -1) / views**0.5
 
         total = yield Total(
             release="magnitude", length=views * len(bins), rows=rows, subjects="training", in_batches=True
         )
         powers = np.arange(bins[0], bins[-1], 1 / 16)
-        heights = total.values.reshape(views, -1) @ self._votes(powers).T
+        places, shares = self._votes(powers)
+        heights = (total.values.reshape(views, -1)[:, places] * shares).sum(axis=2)
         return 2 ** powers[heights.round(6).argmax(axis=1)]
 
     def _require_same_units(self, networks: Networks) -> Run[None]:
