@@ -48,10 +48,11 @@ def own_contrasts(outcome: Outcome, subjects: Sequence[Batch], table: pd.DataFra
 def _agreement(fitted: Fitted, tested: Tested, subjects: Sequence[Batch], d: Array, own_d: Array) -> float:
     """Each subject gets one score along the others' pattern, so that correlated measures count as they should."""
     fit, matrix = fitted.fit, tested.contrast.matrix
+    centres = np.ma.masked_invalid(np.concatenate(list(map(fit.features.values, subjects)))).mean(axis=0).filled(0)
 
     def sums_of(pattern: Array) -> Sums:
         def scores(batch: Batch) -> Array:
-            return np.nan_to_num(fit.features.values(batch) - fitted.means[0]) @ pattern[:, None]
+            return np.nan_to_num(fit.features.values(batch) - centres) @ pattern[:, None]
 
         return replace(fit.design.regression, features=Features("", scores, np.zeros(1, int))).exact_sums(subjects)
 

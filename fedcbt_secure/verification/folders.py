@@ -27,7 +27,7 @@ from ..lab.local_study import SIMULATION
 from ..nodes.coordinator import checkpoint as checkpoints
 from ..nodes.coordinator.checkpoint import Checkpoint
 from ..nodes.coordinator.evidence import LISTING, STUDY, listing_of
-from ..results import own_notes
+from ..results import harmonised, own_notes
 from ..results.folder import SITES_PAGE, SUMMARY, population_folders, read_predictor, read_result, write_result
 from ..results.predictor import WEIGHTS
 from ..results.records import result_of, versions
@@ -37,8 +37,8 @@ from ..text import listing
 from .differences import differences
 
 _SHOWN_A_FILE = 3
-# What hospitals add from their own subjects, which no transcript holds.
-_OWN = ("this-hospital", SITES_PAGE)
+# What only a hospital or a simulation adds, for its own use.
+_OWN = ("this-hospital", SITES_PAGE, harmonised.FIT)
 _PAGES, _FIGURES = (".html",), (".svg", ".png")
 _LIKE_RESULTS = (".csv", ".json", ".npy", ".npz", ".safetensors", *_PAGES, *_FIGURES)
 _EMBEDDED = re.compile(rb"base64,[A-Za-z0-9+/=]+")
