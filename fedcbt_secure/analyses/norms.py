@@ -17,7 +17,7 @@ from ..core.study import Study
 from ..core.variables import Variable
 from ..data.subjects import Subjects
 from ..errors import SettingsError
-from ..learning.norms import Curves, Transform, spreads_at
+from ..learning.norms import Curves, Transform, shrunk_together, spreads_at
 from ..learning.regression import ratio, shrunk
 from .factors import Scales, scale_of
 from .features import Features
@@ -31,6 +31,8 @@ _MEAN_SIZE, _SIZE_DEVIATION = 0.7979, 0.7555
 # z is cut off here, so that a few failed scans do not set a measure's shape. The cubic then has this deviation, and
 # rises by about this much with the skewness.
 _FARTHEST, _CUBIC_DEVIATION, _CUBIC_SLOPE = 3.5, 2.2, 0.7
+# About this share of a residual's variance is not common to all of its view's measures.
+_UNSHARED = 0.7
 _LEAST_VARIANCE, _LEAST_SHARE, _LEAST_BETWEEN = 1e-12, 0.15, 0.01
 
 
@@ -153,7 +155,7 @@ class Norms(Analysis):
         log_spread[0] += np.log(features.spreads)
         has_norm = (sums.variances > _LEAST_VARIANCE) & (sums.df_resid > regression.width)
         has_norm &= np.greater(features.shares, _LEAST_SHARE)
-        mean = np.where(has_norm, np.vstack([centre, fit.coefficients]), np.nan)
+        mean = np.where(has_norm, np.vstack([centre, _slopes(fit)]), np.nan)
         return Learnt(model, Curves(transform, mean, log_spread, between), fit.design.means, fit.design.subjects, ages)
 
 
@@ -213,6 +215,14 @@ def _transform(fit: Fit) -> Run[Transform]:
     return Transform.against(skewness, centre, deviations * features.spreads)
 
 
+def _slopes(fit: Fit) -> Array:
+    """[P, F]. A curve keeps the wiggles that more than chance would give it, so it is smoother than least squares."""
+    whitening, deviations = fit.design.whitening, _deviations(fit)
+    white = np.linalg.solve(whitening, fit.sums.coefficients) / deviations
+    noise = np.sqrt(_UNSHARED / np.maximum(fit.sums.subjects, 1))
+    return whitening @ shrunk_together(white, noise, fit.features.blocks) * deviations * fit.features.spreads
+
+
 def _log_spread(fit: Fit) -> Run[Array]:
     """[1 + P, F], standardised. A measure's slopes are drawn towards its view's as far as chance explains them."""
     design, features = fit.design, fit.features
@@ -232,5 +242,5 @@ def _log_spread(fit: Fit) -> Run[Array]:
         steps, noise = total.values.reshape(width + 1, -1) * radius / subjects, total.noise * radius / subjects
         level = level + np.log1p(np.clip(shrunk(steps[0], noise, features.blocks), -0.9, 3))
         noise = np.hypot(noise, _SIZE_DEVIATION / subjects**0.5)
-        white = np.reshape([shrunk(each, noise, features.blocks) for each in white + steps[1:]], white.shape)
+        white = shrunk_together(white + steps[1:], noise, features.blocks)
     return np.vstack([level, design.whitening @ white])

@@ -28,9 +28,9 @@ class Transform(NamedTuple):
 
     @classmethod
     def against(cls, skewness: Array, centre: Array, spread: Array) -> Self:
-        """The one that takes this skewness out of residuals of this spread, to first order."""
+        """The one that takes this skewness out of residuals of this spread. Cut-off tails hide a strong one's size."""
         unit = spread * (0.1 + np.exp(-((centre / spread) ** 2)))  # values that cross zero must see no kink there
-        power = 1 - skewness * (unit + np.hypot(centre, spread / 2)) / (3 * spread)
+        power = 1 - skewness * (1 + skewness**2) * (unit + np.hypot(centre, spread / 2)) / (3 * spread)
         return cls(centre, unit, np.clip(power, 1e-3, 2 - 1e-3))
 
     def __call__(self, values: Array) -> Array:
@@ -113,6 +113,22 @@ class Offsets(NamedTuple):
     def predictive(self, curves: Curves, terms: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation [n, F] of a new person's transformed values at this scanner."""
         return curves.means(terms) + self.shift, np.sqrt((curves.spreads(terms) * self.scale) ** 2 + self.variance)
+
+
+def shrunk_together(slopes: Array, noise: Array, blocks: Array) -> Array:
+    """Slopes [P, F] with independent `noise` [F], drawn towards their block's mean (Efron and Morris 1972).
+
+    They move most in those directions in which the block's measures differ no more than noise would make them.
+    """
+    parts, starts = [], np.flatnonzero(np.diff(blocks)) + 1
+    for own, variances in zip(np.split(slopes, starts, axis=1), np.split(noise**2, starts), strict=True):
+        weights = 1 / variances / (1 / variances).sum()
+        gaps = own - (own @ weights)[:, None]
+        sizes, directions = np.linalg.eigh(gaps * weights @ gaps.T)
+        signal = np.maximum(sizes - variances @ weights, 0)[:, None]
+        moves = directions @ (directions.T @ gaps * variances / (signal + variances))
+        parts.append(own - moves if len(weights) > 2 * len(own) else own)
+    return np.hstack(parts)
 
 
 def spreads_at(terms: Array, log_spread: Array) -> Array:
