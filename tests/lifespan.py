@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from fedcbt_secure import Subjects
 from fedcbt_secure.data.atlases import ATLASES
@@ -53,3 +54,10 @@ def hospital(site, subjects, regions=34, *, seed=0, missing=0.0):
 
 def hospitals(count=8, subjects=150, regions=34, **more):
     return {f"site-{site}": hospital(site, subjects, regions, **more) for site in range(count)}
+
+
+def table_of(subjects):
+    """As aparcstats2table would write it, with the covariates and outcomes."""
+    names = [f"lh_{region}_{view}" for view in subjects.views for region in subjects.regions]
+    measures = dict(zip(names, subjects.values.reshape(len(subjects), -1).T, strict=True))
+    return pd.DataFrame({"subject": subjects.ids, **subjects.covariates, **subjects.outcomes, **measures})

@@ -102,6 +102,11 @@ class Design:
         sites, terms = self.regression.rows(batch)
         return sites, terms - sites @ self.own_means(batch.own)
 
+    def damped(self, centred: Array) -> Array:
+        """Whitened terms. Under DP a far subject weighs as little as in the clipped X'X, or steps would overshoot."""
+        white, size = centred @ self.whitening, _HEADROOM * (centred.shape[1] + 2)
+        return white * size / np.maximum((white**2).sum(axis=1, keepdims=True), size) if self.count_noise else white
+
 
 @dataclass(frozen=True, eq=False)
 class Fit:
@@ -372,7 +377,7 @@ class Regression:
 
         def rows(batch: Batch) -> Outer:
             sites, terms = design.centred(batch)
-            left = np.hstack([sites.sum(axis=1, keepdims=True), terms @ design.whitening])
+            left = np.hstack([sites.sum(axis=1, keepdims=True), design.damped(terms)])
             return Outer(left / radius, np.nan_to_num(fit.residuals(batch) / spreads))
 
         total = yield self._query(Total, "products", count * (width + 1), rows)

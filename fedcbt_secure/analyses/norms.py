@@ -6,8 +6,9 @@ follows in steps of Fisher scoring. A hospital's own offsets are no query: see `
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
+import msgspec
 import numpy as np
 
 from ..core.batches import Batch, Own
@@ -24,13 +25,15 @@ from .features import Features
 from .formula import Formula, group_named, quoted
 from .least_squares import Fit, Regression
 
-_SPLINE_DF, _SPREAD_STEPS, _AGE_BINS = 5, 2, 24
-_WEIGHTS = {"sizes": 0.5, "first fit": 0.6, "skewness": 0.2, "fit": 2.0, "spread": 0.5, "ages": 0.1}
+_SPLINE_DF, _SPREAD_STEPS, _AGE_BINS = 4, 2, 24
+_WEIGHTS = {"sizes": 0.5, "first fit": 0.6, "skewness": 0.3, "fit": 1.5, "spread": 0.6, "ages": 0.1}
+# The curves' accuracy hangs on this sum, so it has more than a regression's usual share.
+_GAINS = {"fit: products": 8}
 # Of a normal value: the mean of |z|, and the deviation of |z| over that.
 _MEAN_SIZE, _SIZE_DEVIATION = 0.7979, 0.7555
-# z is cut off here, so that a few failed scans do not set a measure's shape. The cubic then has this deviation, and
-# rises by about this much with the skewness.
-_FARTHEST, _CUBIC_DEVIATION, _CUBIC_SLOPE = 3.5, 2.2, 0.7
+_FARTHEST = 7.0
+# Of `_lopsidedness` of a normal value: its deviation, and its slope in the skewness.
+_LOPSIDED_DEVIATION, _LOPSIDED_SLOPE = 0.578, 0.204
 # About this share of a residual's variance is not common to all of its view's measures.
 _UNSHARED = 0.7
 _LEAST_VARIANCE, _LEAST_SHARE, _LEAST_BETWEEN = 1e-12, 0.15, 0.01
@@ -76,6 +79,9 @@ class Model:
     def values(self, batch: Batch) -> Array:
         return measures_of(list(map(batch.subjects, range(len(self.study.panels)))), batch.outcomes, self.has_edges)
 
+    def transformed(self, transform: Transform, batch: Batch) -> Array:
+        return transform(self.values(batch))
+
 
 def measures_of(panels: Sequence[Subjects], outcomes: Array, has_edges: bool) -> Array:
     """[n, F]: each panel's regions by view, the outcomes, and each panel's edges by view."""
@@ -117,9 +123,8 @@ class Norms(Analysis):
     @property
     def numbers(self) -> int:
         model = Model(self.study, {})
-        return (
-            len(model.blocks) * (2 * model.formula.width + 6) * (1 if model.group is None else len(self.study.groups))
-        )
+        groups = 1 if model.group is None else len(self.study.groups)  # the guard spreads them over all groups
+        return len(model.blocks) * (2 * model.formula.width + 6) * groups
 
     @property
     def needs_measures(self) -> bool:
@@ -127,28 +132,38 @@ class Norms(Analysis):
 
     def releases(self) -> list[Release]:
         study, first = self.study, _regression(Model(self.study, {}))
-        count, seconds = len(first.features), 3 * first.features.seconds
+        fits, count, seconds = self._first_fits, len(first.features), 3 * first.features.seconds
 
         def total(name: str, what: str, values: int, steps: int = 1) -> Release:
             return Release(name=name, what=what, values=values, steps=steps, weight=_WEIGHTS[name], seconds=seconds)
 
+        last = replace(first, name="fit").releases(study, _WEIGHTS["fit"])
         offsets = "the mean and variance of its offsets from the norms"
         return [
             total("ages", "a histogram of the ages behind the norms", _AGE_BINS),
             *first.features.releases(study, _WEIGHTS["sizes"]),
-            *first.releases(study, _WEIGHTS["first fit"]),
-            total("skewness", "how skewed each measure is", count),
-            *replace(first, name="fit").releases(study, _WEIGHTS["fit"]),
+            *(each for name in fits for each in replace(first, name=name).releases(study, _WEIGHTS["first fit"])),
+            total("skewness", "how skewed each measure is", count, len(fits)),
+            *(msgspec.structs.replace(each, weight=each.weight * _GAINS.get(each.name, 1)) for each in last),
             Release(name="scanners", kind="total of own sums", what=offsets, values=3 * count, steps=2),
             total("spread", "how each measure's spread changes", count * (first.width + 1), _SPREAD_STEPS),
         ]
+
+    @property
+    def _first_fits(self) -> list[str]:
+        """A second one finishes a strong skew's transform, but would cost too much of a budget."""
+        return ["first fit"] if self.study.settings.is_private else ["first fit", "second fit"]
 
     def run(self, context: Context) -> Run[Learnt]:
         model = Model(self.study, context.results["design"])
         ages, regression = (yield from _ages_seen(model)), _regression(model)
         features = yield from regression.features.standardised(context)
-        transform = yield from _transform((yield from replace(regression, features=features).fit(context)))
-        features = replace(features, values=lambda batch: transform(model.values(batch)))
+        transform = None
+        for name in self._first_fits:
+            fit = yield from replace(regression, name=name, features=features).fit(context)
+            transform = yield from _transform(fit, transform)
+            features = replace(features, values=partial(model.transformed, transform))
+        assert transform
         fit = yield from replace(regression, name="fit", features=features).fit(context)
         centre, between = yield from _average_scanner(fit)
         log_spread, sums = (yield from _log_spread(fit)), fit.sums
@@ -199,20 +214,28 @@ def _average_scanner(fit: Fit) -> Run[tuple[Array, Array]]:
     return features.centres + means * features.spreads, between * np.square(features.spreads)
 
 
-def _transform(fit: Fit) -> Run[Transform]:
+def _transform(fit: Fit, earlier: Transform | None) -> Run[Transform]:
     features, deviations = fit.features, _deviations(fit)
-    radius = 1.5 * _CUBIC_DEVIATION * (len(features) + 8) ** 0.5
+    # An outcome has no neighbours to borrow from, so it gets more of a row than a region does.
+    gains = np.bincount(features.blocks)[features.blocks] ** -0.25
+    radius = 1.5 * _LOPSIDED_DEVIATION * (gains @ gains + 4) ** 0.5 / gains
 
     def rows(batch: Batch) -> Array:
-        z = np.clip(np.nan_to_num(fit.residuals(batch) / deviations), -_FARTHEST, _FARTHEST)
-        return z * (z * z - 3) / radius
+        return _lopsidedness(np.nan_to_num(fit.residuals(batch) / deviations)) / radius
 
     total = yield Total(release="skewness", length=len(features), rows=rows, in_batches=True)
     subjects = np.maximum(fit.sums.subjects, 1)
-    noise = np.hypot(total.noise * radius / subjects, _CUBIC_DEVIATION / subjects**0.5)
-    skewness = shrunk(total.values * radius / subjects, noise, features.blocks) / _CUBIC_SLOPE
-    centre, _ = yield from _average_scanner(fit)
-    return Transform.against(skewness, centre, deviations * features.spreads)
+    noise = np.hypot(total.noise * radius / subjects, _LOPSIDED_DEVIATION / subjects**0.5)
+    skewness = shrunk(total.values * radius / subjects, noise, features.blocks) / _LOPSIDED_SLOPE
+    spread = deviations * features.spreads
+    earlier = earlier or Transform.identity((yield from _average_scanner(fit))[0], spread)
+    return earlier.without(skewness, spread)
+
+
+def _lopsidedness(z: Array) -> Array:
+    """Bounded, so that a few failed scans do not set a measure's shape. Its mean does not move with a small shift."""
+    z = np.clip(z, -2.5, 2.5)
+    return z * (np.abs(z) - 1.545)
 
 
 def _slopes(fit: Fit) -> Array:
@@ -235,8 +258,8 @@ def _log_spread(fit: Fit) -> Run[Array]:
         def rows(batch: Batch, log_spread: Array = log_spread) -> Outer:
             sites, centred = design.centred(batch)
             z = fit.residuals(batch) / spreads_at(design.regression.rows(batch)[1] - design.means, log_spread)
-            sizes = np.nan_to_num(np.minimum(np.abs(z), 2 * _FARTHEST) / _MEAN_SIZE - 1)
-            return Outer(np.hstack([sites, centred @ design.whitening]) / radius, sizes)
+            sizes = np.nan_to_num(np.minimum(np.abs(z), _FARTHEST) / _MEAN_SIZE - 1)
+            return Outer(np.hstack([sites, design.damped(centred)]) / radius, sizes)
 
         total = yield Total(release="spread", length=len(features) * (width + 1), rows=rows, in_batches=True)
         steps, noise = total.values.reshape(width + 1, -1) * radius / subjects, total.noise * radius / subjects

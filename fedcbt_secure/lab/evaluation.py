@@ -36,6 +36,7 @@ from .predictor_folds import fold_settings, prediction_scores, predictions_for
 from .runner import Runner
 from .sites import Hospitals, Sites
 
+_FEWEST_SCORED = 3
 MEASURES = ("fd", "excess_percent", "correlation", *(f"kl_{name}" for name in scores.CENTRALITIES))
 
 
@@ -289,7 +290,13 @@ def score_saved(template: str | Path, hospitals: Hospitals) -> Evaluation:
     saved = read_result(Path(template))
     summary, divisors = saved.summary, np.array(saved.summary.divisors)
     aligned = counterparts(Sites.of(hospitals), summary)
-    floor = geometric_median(Scaled(pooled(list(aligned.values())), divisors))
+    everyone = pooled(list(aligned.values()))
+    if len({values.tobytes() for values in everyone.values}) < _FEWEST_SCORED:
+        raise DataError(
+            f"A template is judged against its subjects' own best one, which takes {_FEWEST_SCORED} different subjects "
+            "at the least. To hold a person against a study, use `fedcbt score`."
+        )
+    floor = geometric_median(Scaled(everyone, divisors))
     templates = {"template": to_edges(saved.template), "direct": to_edges(saved.direct)}
     rows = [
         _scored(templates, floor, Scaled(part, divisors), summary.population, name) for name, part in aligned.items()

@@ -27,11 +27,14 @@ class Transform(NamedTuple):
     power: Array
 
     @classmethod
-    def against(cls, skewness: Array, centre: Array, spread: Array) -> Self:
-        """The one that takes this skewness out of residuals of this spread. Cut-off tails hide a strong one's size."""
-        unit = spread * (0.1 + np.exp(-((centre / spread) ** 2)))  # values that cross zero must see no kink there
-        power = 1 - skewness * (1 + skewness**2) * (unit + np.hypot(centre, spread / 2)) / (3 * spread)
-        return cls(centre, unit, np.clip(power, 1e-3, 2 - 1e-3))
+    def identity(cls, centre: Array, spread: Array) -> Self:
+        """For values with residuals of this spread. Those that cross zero get a unit that makes no kink there."""
+        return cls(centre, spread * (0.1 + np.exp(-((centre / spread) ** 2))), np.ones_like(centre))
+
+    def without(self, skewness: Array, spread: Array) -> Self:
+        """A step that takes this skewness out of its residuals. A robust estimate understates a strong one."""
+        step = skewness * (1 + skewness**2) * (self.unit + np.hypot(self.centre, spread / 2)) / (3 * spread)
+        return self._replace(power=np.clip(self.power - step, 1e-3, 2 - 1e-3))
 
     def __call__(self, values: Array) -> Array:
         return self.centre + (self._powered(values) - self._powered(self.centre)) * self._gain

@@ -46,7 +46,7 @@ def save_patient_page(
         caption = "The person among people like them: the median, and the bands that hold 50% and 95%."
         page.figure("curves", caption, centile_charts, _charts(deviations, row, person, findings[:_CURVES]))
     distances = summary.filter(like="distance_").dropna()
-    listed = listing((f"{name.removeprefix('distance_')} {value:.3g}" for name, value in distances.items()), 8)
+    listed = listing((f"{name.removeprefix('distance_')} {value:.2f}" for name, value in distances.items()), 8)
     page.add("text", " ".join([_levels(deviations, row), f"Distance to each template: {listed}.", scanner_note]))
     write_atomically(path, page.html(is_one_sheet=True), private=True)
     return path
@@ -59,7 +59,8 @@ def _lead(deviations: Deviations, row: int, summary: pd.Series, findings: np.nda
         return said
     measure, z = deviations.norms.measures.iloc[findings[0]], deviations.z[row, findings[0]]
     what = " ".join([measure_title(measure), measure["view"] * (measure["view"] != OUTCOME)]).strip()
-    return f"{said} What stands out most is {what}, {abs(z):.1f} deviations {'below' if z < 0 else 'above'} the norm."
+    said += f" What stands out most is {what}, {abs(z):.1f} deviations {'below' if z < 0 else 'above'} the norm."
+    return said + " Among so many measures, chance often gives that." * bool(2 * count * ndtr(-abs(z)) > 0.05)
 
 
 def _finding(deviations: Deviations, row: int, place: int) -> dict[str, object]:

@@ -174,6 +174,11 @@ def _data(contents: Contents) -> Iterator[str]:
     declared = [summary.settings.get(name) for name in ("ranges", "levels")]
     if texts := [text for each in declared if isinstance(each, tuple) for text in each]:
         yield f"The covariates were declared as {'; '.join(texts)}."
+    if norms := contents.norms:
+        yield (
+            f"Norms modelled the mean and the log spread of each Yeo-Johnson transformed measure as "
+            f"{norms.about.formula}, with an intercept for each hospital."
+        )
     if summary.settings.get("harmonise"):
         yield "The templates' data were harmonised with distributed ComBat (Johnson et al. 2007; Chen et al. 2022)."
 
