@@ -1,22 +1,25 @@
 """Training: the DGN under DP, predictors beside pooled ridge and Flower, gradients, and temporal weighting.
 
-Name some of dgn, age, second, flower, gradients, memory and temporal as arguments to run only those, and a number to
-set the repeats (5). `flower` needs `pip install ".[flower]"`. A real study that is killed is in the tests.
+Name some of dgn, age, second, flower, gradients, memory, temporal and kills as arguments to run only those, and a number to
+set the repeats (5). `flower` needs `pip install ".[flower]"`.
 """
 
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 
 import harness
 
 import numpy as np
-from graph_models import LAYERS, OneLayer, looped
+from graph_models import LAYERS, OneLayer, looped, pilot_with_documented_model
 from held_out import excess_of, split
+from pilot import COORDINATOR, wait_for
 
 from fedcbt_secure import Settings, Sites, read
-from fedcbt_secure.analyses.predict import with_model
+from fedcbt_secure.analyses.predict import Trained, with_model
 from fedcbt_secure.core.batches import Batch
 from fedcbt_secure.lab.absences import Absences
 from fedcbt_secure.lab.local_study import LocalStudy
@@ -96,10 +99,10 @@ def r_squared(predicted: np.ndarray, observed: np.ndarray) -> float:
     return 1 - np.mean((predicted - observed) ** 2) / observed.var()
 
 
-def held_out(local: LocalStudy, outcome: object) -> float:
+def held_out(local: LocalStudy, trained: Trained, weights: np.ndarray | None = None) -> float:
     """R squared on the study's holdout, computed directly, so that the noise of the released score is not in it."""
-    trained = outcome.results["predict"]
-    outputs = [trained.fit.learner.outputs(trained.fit.weights, each)[:, 0] for each in batches_of(local, "holdout")]
+    weights = trained.fit.weights if weights is None else weights
+    outputs = [trained.fit.learner.outputs(weights, each)[:, 0] for each in batches_of(local, "holdout")]
     predicted = trained.target.centre + trained.target.scale * np.concatenate(outputs)
     return r_squared(predicted, table_of(batches_of(local, "holdout"))[1])
 
@@ -122,8 +125,10 @@ def pooled_ridge(local: LocalStudy) -> float:
 def beside_ridge(name: str, sites: Sites, model: object) -> None:
     for epsilon, least in ((None, 92), (8, 88), (4, 82)):
         studies = (age_study(sites, model, epsilon=epsilon, seed=seed) for seed in SEEDS)
-        ours, ridge = np.transpose([(held_out(each, each.run_unmasked()), pooled_ridge(each)) for each in studies])
-        title = f"{name}, epsilon {epsilon}: {ours.mean():.3f} of ridge's {ridge.mean():.3f}, % {spread(100 * ours / ridge)}"
+        ours, ridge = np.transpose(
+            [(held_out(each, each.run_unmasked().results["predict"]), pooled_ridge(each)) for each in studies]
+        )
+        title = f"{name}, epsilon {epsilon}: of ridge's {ridge.mean():.3f}, % {spread(100 * ours / ridge)}"
         harness.target(title, 100 * ours.mean() / ridge.mean(), at_least=least)
 
 
@@ -137,29 +142,26 @@ def second() -> None:
 
 
 def flower() -> None:
-    from flower_training import train_with_flower
+    import flower_training as peer
 
-    sites, epsilon = abide("fs6_desikan", "lh", 20), 4
-    exact, ours, theirs, seconds = [], [], [], []
+    sites, runs, seconds = abide("fs6_desikan", "lh", 20), [], []
     for seed in SEEDS:
-        local = age_study(sites, OneLayer, seed=seed)
-        exact.append(held_out(local, local.run_unmasked()))
-        local = age_study(sites, OneLayer, seed=seed, epsilon=epsilon)
+        local, private = (age_study(sites, OneLayer, seed=seed, epsilon=each) for each in (None, 4))
+        exact, training = local.run_unmasked().results["predict"], list(batches_of(local, "training"))
+        private.hospitals["hospital-1"].warm_up()
         began = time.process_time()
-        outcome = local.run_unmasked() if seed else local.run()
-        seconds.append(time.process_time() - began)
-        ours.append(held_out(local, outcome))
-        theirs.append(train_with_flower(local, epsilon, is_timed=not seed))
-    # The peer gets the setting that did best on these very holdouts.
-    scores = {setting: np.mean([each.scores[setting] for each in theirs]) for setting in theirs[0].scores}
-    best = max(scores, key=scores.__getitem__)
-    print(
-        f"       R squared without DP {np.mean(exact):.3f}, ours {np.mean(ours):.3f}, Flower's {scores[best]:.3f} at {best}"
+        ours = (private.run_unmasked() if seed else private.run()).results["predict"]
+        seconds = seconds or [time.process_time() - began, peer.seconds_a_round(exact, training)]
+        theirs = [held_out(local, exact, peer.peer_weights(exact, training, each, 4)) for each in peer.GRID]
+        runs.append([held_out(local, exact), held_out(private, ours), *theirs])
+    without_dp, ours, *theirs = np.mean(runs, axis=0)
+    best = peer.GRID[np.argmax(theirs)]  # chosen on these very holdouts
+    print(f"       R squared without DP {without_dp:.3f}; at epsilon 4 ours {ours:.3f}, Flower's {max(theirs):.3f}")
+    harness.target(
+        f"our loss to DP over Flower's at {best}", (without_dp - ours) / (without_dp - max(theirs)), at_most=0.5
     )
-    losses = np.mean(exact) - np.array([np.mean(ours), scores[best]])
-    harness.target("our loss of R squared to DP over Flower's", losses[0] / losses[1], at_most=0.5)
-    peer = theirs[0].seconds_a_round * best.rounds
-    harness.target(f"our {seconds[0]:.0f} CPU seconds over Flower's {peer:.0f}", seconds[0] / peer, at_most=0.2)
+    title = f"our {seconds[0]:.0f} CPU seconds over Flower's {best.rounds} rounds of {seconds[1]:.2f}"
+    harness.target(title, seconds[0] / seconds[1] / best.rounds, at_most=0.2)
 
 
 def gradients() -> None:
@@ -212,7 +214,7 @@ def temporal() -> None:
         local = age_study(sites, fraction=fraction, method="dgn", early_stopping=False, **settings)
         outcome = local.run(schedule=absences and absences.schedule(local.study))
         distances = outcome.results["scores"]["holdout"][0]
-        return held_out(local, outcome), -100 * (distances["dgn"] / distances["direct"] - 1)
+        return held_out(local, outcome.results["predict"]), -100 * (distances["dgn"] / distances["direct"] - 1)
 
     for name, schedule in schedules.items():
         for rounds in (30, 100):
@@ -229,8 +231,22 @@ def temporal() -> None:
                 harness.target(f"{title}; gain in standard errors", errors, at_least=-2)
 
 
+def kills() -> None:
+    """The model of docs/models.md under DP, in four processes, of which two are killed in training."""
+    with tempfile.TemporaryDirectory() as name, pilot_with_documented_model(Path(name), epsilon=8, rounds=30) as pilot:
+        pilot.start()
+        for victim in ("hospital-2", COORDINATOR):
+            reached = pilot.rounds() + 3
+            wait_for(lambda reached=reached: pilot.rounds() >= reached, 600)
+            pilot.kill(victim)
+            pilot.start(victim)
+        pilot.finish(600, tolerance=1e-9)
+        weights = {(pilot.folder / each / "predictor.safetensors").read_bytes() for each in pilot.keys}
+        harness.target("different files of weights among four parties, after two kills", len(weights), at_most=1)
+
+
 if __name__ == "__main__":
-    parts = (dgn, age, second, flower, gradients, memory, temporal)
+    parts = (dgn, age, second, flower, gradients, memory, temporal, kills)
     for part in [each for each in parts if each.__name__ in sys.argv[1:]] or parts:
         part()
     harness.finish()

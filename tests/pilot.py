@@ -106,7 +106,7 @@ class Pilot:
         if path.exists():
             with path.open("rb") as checkpoint:
                 checkpoint.seek(max(0, self._read - 32))
-                steps = re.findall(rb"training/round/(\d+)\x91", checkpoint.read())
+                steps = re.findall(rb"(?:training|predict)/round/(\d+)\x91", checkpoint.read())
                 self._read, self._rounds = checkpoint.tell(), max([self._rounds, *(int(step) + 1 for step in steps)])
         return self._rounds
 

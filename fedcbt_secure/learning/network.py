@@ -159,7 +159,8 @@ def forward_on(network: Network, device: str) -> Forward:
     """The fused kernel on the CPU; stock PyTorch Geometric on any other device."""
     if device == "cpu":
         return network.forward
-    from .torch_model import check_device, stock_forward
+    from .torch_model import stock_forward
+    from .torch_predictor import check_device
 
     check_device(device)
     return partial(stock_forward, network, device)

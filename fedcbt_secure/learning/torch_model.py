@@ -1,6 +1,5 @@
 """The DGN in PyTorch Geometric: for GPUs, for loading a trained model, and as the kernel's oracle."""
 
-import re
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -14,8 +13,7 @@ from torch_geometric.nn import NNConv
 
 from ..arguments import checked
 from ..data.subjects import edge_ends, to_edges, to_matrix
-from ..errors import DataError, SettingsError, StorageError
-from ..text import shown
+from ..errors import DataError, StorageError
 from .kernel import convolve, convolve_backward
 from .model_file import model_bytes
 from .network import Backward, Network
@@ -121,13 +119,6 @@ class DGN(nn.Module):
                 f"The model takes a tensor of floats [subjects, {regions}, {regions}, {self.network.views}], "
                 f"not {found or type(graphs).__name__}."
             )
-
-
-def check_device(device: str) -> None:
-    if not (named := re.fullmatch(r"cpu(?::0)?|cuda(?::(\d))?", device)):
-        raise SettingsError(f"There is no device {shown(device)}. Choose cpu or cuda.")
-    if device.startswith("cuda") and int(named[1] or 0) >= torch.cuda.device_count():
-        raise SettingsError(f"This PyTorch sees no CUDA device {device!r}. Install a CUDA build, or use --device cpu.")
 
 
 def stock_forward(network: Network, device: str, weights: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, Backward]:

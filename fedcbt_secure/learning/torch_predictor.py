@@ -3,6 +3,7 @@
 All subjects share one graph, so `torch.func.vmap` can run a model of one subject on many, sparse layers included.
 """
 
+import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -19,11 +20,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..errors import SettingsError
+from ..text import shown
 from .inputs import Array, Shape
 from .own_model import described
 from .predictors import Examples, Predictor
 from .seeded import seeded_uniform
-from .torch_model import check_device
 
 _MOST_WEIGHTS = 2**24
 _TRIAL_SUBJECTS = 3
@@ -243,6 +244,13 @@ class _SeededDraws(TorchDispatchMode):
         else:
             draws = first + second * np.vectorize(NormalDist().inv_cdf)(np.maximum(draws, 2.0**-53))
         return outcome.copy_(torch.from_numpy(draws).view(outcome.shape))
+
+
+def check_device(device: str) -> None:
+    if not (named := re.fullmatch(r"cpu(?::0)?|cuda(?::(\d))?", device)):
+        raise SettingsError(f"There is no device {shown(device)}. Choose cpu or cuda.")
+    if device.startswith("cuda") and int(named[1] or 0) >= torch.cuda.device_count():
+        raise SettingsError(f"This PyTorch sees no CUDA device {device!r}. Install a CUDA build, or use --device cpu.")
 
 
 def _require_trainable(module: nn.Module, weights: dict[str, Tensor]) -> None:

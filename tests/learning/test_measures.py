@@ -1,15 +1,14 @@
 import networkx as nx
 import numpy as np
 import pytest
-from fedcbt_secure.learning.trainer import Trainer
 from scipy import optimize, stats
 
-from fedcbt_secure import Subjects, synthetic_hospitals
+from fedcbt_secure import Subjects, simulate, synthetic_hospitals
+from fedcbt_secure.core import batches
 from fedcbt_secure.data.subjects import to_edges, to_matrix
-from fedcbt_secure.learning import scaled, scores
+from fedcbt_secure.learning import scores
 from fedcbt_secure.learning.loss import draw_targets
 from fedcbt_secure.learning.median import geometric_median
-from fedcbt_secure.learning.network import Network
 from fedcbt_secure.learning.recipes import RECIPES
 from fedcbt_secure.learning.scaled import Scaled, study_divisors
 
@@ -66,23 +65,17 @@ def test_targets_are_distinct_and_uniform(count):
     assert stats.chisquare(np.bincount(targets.ravel(), minlength=count)).pvalue > 1e-3
 
 
-@pytest.mark.parametrize("recipe", RECIPES.values())
+@pytest.mark.parametrize("recipe", RECIPES)
 def test_training_is_the_same_whatever_the_memory_threads_or_row_order(monkeypatch, recipe):
-    (subjects,) = synthetic_hospitals(1, 90, regions=6, views=2)
-    network = Network(6, 2, recipe.widths, recipe.region_features)
+    def losses(hospitals):
+        return [
+            each.validation_fd
+            for each in simulate(hospitals, recipe=recipe, method="dgn", rounds=4).only.record.history
+        ]
 
-    def outcome(subjects):
-        trainer = Trainer(Scaled(subjects, study_divisors([subjects])), recipe, network.forward, seed=0, validate=True)
-        weights = network.initial_weights(0)
-        return np.concatenate(
-            [
-                trainer.gradient(weights, np.random.default_rng(0)),
-                trainer.template(weights),
-                [trainer.validation_distance(weights)],
-            ]
-        )
-
-    expected = outcome(subjects)
-    monkeypatch.setattr(scaled, "_KEPT_VALUES", 0)
+    hospitals = synthetic_hospitals(3, 40, regions=6, views=2)
+    expected = losses(hospitals)
+    monkeypatch.setattr(batches, "_KEPT_VALUES", 0)
+    monkeypatch.setattr(batches, "_LARGEST_BATCH", 5)
     monkeypatch.setenv("FEDCBT_THREADS", "3")
-    np.testing.assert_allclose(outcome(subjects.take(slice(None, None, -1))), expected, rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(losses([each.take(slice(None, None, -1)) for each in hospitals]), expected, rtol=1e-4)

@@ -2,13 +2,16 @@
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
+from graph_models import LAYERS, Dense, OneLayer, looped, pilot_with_documented_model
 from torch import nn
 from torch_geometric import nn as graph
 
-from fedcbt_secure import Settings, synthetic_hospitals
+from fedcbt_secure import Settings, synthetic_hospitals, verify
 from fedcbt_secure.analyses.predict import require_model, with_model
 from fedcbt_secure.analyses.study_file import read_study, write_study
+from fedcbt_secure.cli import main
 from fedcbt_secure.errors import SettingsError
 from fedcbt_secure.lab.local_study import LocalStudy
 from fedcbt_secure.lab.sites import Sites
@@ -16,7 +19,6 @@ from fedcbt_secure.learning import own_model, predictors
 from fedcbt_secure.learning.inputs import Shape
 from fedcbt_secure.learning.predictors import Examples
 from fedcbt_secure.learning.torch_predictor import TorchPredictor
-from graph_models import LAYERS, Dense, OneLayer, looped
 
 SHAPE = Shape((5, 4), 2, 1)
 RANDOM = np.random.default_rng(1)
@@ -89,7 +91,9 @@ def test_initial_weights_are_a_frozen_function_of_the_seed():
         return (model := predictor(Drawn, seed=seed)).state_dict(np.zeros(model.size, np.float32))
 
     first, other = weights(0), weights(1)
-    assert first["extra"][0] == pytest.approx(3.0029967, abs=1e-6) and first["extra"].std() == pytest.approx(0.1, rel=0.1)
+    assert first["extra"][0] == pytest.approx(3.0029967, abs=1e-6) and first["extra"].std() == pytest.approx(
+        0.1, rel=0.1
+    )
     assert not any(np.array_equal(first[name], other[name]) for name in first)
 
 
@@ -112,8 +116,14 @@ SEEN = []
     ("kind", "said"),
     [
         (faulty(lambda: graph.BatchNorm(2)), "mixes subjects"),
-        (faulty(lambda: nn.InstanceNorm1d(9, track_running_stats=True), lambda self, x, *_: self.part(x)), "keeps state"),
-        (faulty(lambda: graph.GCNConv(2, 2, cached=True), lambda self, x, i, e: self.part(x, i, e[:, 0])), "keeps state"),
+        (
+            faulty(lambda: nn.InstanceNorm1d(9, track_running_stats=True), lambda self, x, *_: self.part(x)),
+            "keeps state",
+        ),
+        (
+            faulty(lambda: graph.GCNConv(2, 2, cached=True), lambda self, x, i, e: self.part(x, i, e[:, 0])),
+            "keeps state",
+        ),
         (faulty(list, lambda self, x, *_: self.part.append(1) or x), "keeps state"),
         (faulty(step=lambda self, x, *_: SEEN.append(x.detach()) or x + SEEN[-2:][0]), "keeps state"),
         (faulty(step=lambda self, x, *_: x + torch.rand(1)), "random numbers"),
@@ -155,3 +165,21 @@ def test_a_file_runs_only_if_its_party_names_it_and_its_hash_is_the_studys(tmp_p
     assert not ran.exists()
     require_model(study, "net.py:Net")
     assert ran.exists()
+
+
+def test_the_documented_model_trains_in_a_real_study_and_is_scored_and_verified(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pilot = pilot_with_documented_model(tmp_path, rounds=4)
+    pilot.run_in_threads(monkeypatch)
+    assert len({(tmp_path / name / "predictor.safetensors").read_bytes() for name in pilot.keys}) == 1
+    net = own_model.model_class("net.py:Net", pilot.study.settings.model_sha256)(8, 2)
+    net.load_state_dict(safetensors.torch.load_file("coordinator/predictor.safetensors"))
+
+    monkeypatch.setattr(own_model, "_named", {})
+    predictors.predictor_for.cache_clear()
+    assert any("predictor.safetensors" in each for each in verify("coordinator").limits)
+    scoring = ["score", "coordinator", "hospital-1.csv", "--out", "scored"]
+    assert main(scoring) and not main([*scoring, "--model", "net.py:Net"])
+    lines = (tmp_path / "scored" / "predictions.csv").read_text().splitlines()
+    assert lines[0].endswith("subject,prediction") and len(lines) == 31
+    assert not any("predictor.safetensors" in each for each in verify("coordinator", model="net.py:Net").limits)

@@ -47,7 +47,7 @@ def r_squared(predicted, observed):
 def on_holdout(local, predictor, **groups):
     held = {i for each in local.hospitals.values() for group in each.gate.subjects for i in group.among("holdout").ids}
     frames = [predictor.predict(each).assign(group=name, age=ages(each)) for name in groups for each in groups[name]]
-    return pd.concat(frames).query("subject in @held")
+    return (frame := pd.concat(frames))[frame.subject.isin(held)]
 
 
 @pytest.mark.parametrize(

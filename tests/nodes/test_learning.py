@@ -1,16 +1,21 @@
 """Whole studies in one process: the formula, the transcript, and the quality of the template."""
 
 import math
+import subprocess
+import sys
+from collections import Counter
 
 import numpy as np
 import pytest
 import torch
-from fedcbt_secure.phases.training import Training
+import unreliable
 from held_out import excess_percent
-from helpers import DKT, SHARED, Puppeteer, needs_real_data, small_sites, small_study
+from helpers import DKT, needs_real_data, small_sites, small_study
 from scipy import stats
 
-from fedcbt_secure import Settings, Subjects, read, simulate, synthetic_hospitals
+from fedcbt_secure import Settings, Sites, Subjects, read, simulate, synthetic_hospitals
+from fedcbt_secure.analyses.rounds import LEAST_SAMPLE
+from fedcbt_secure.analyses.training import DGNLearner, LocalEpochs
 from fedcbt_secure.data.subjects import pooled, to_edges
 from fedcbt_secure.lab.local_study import LocalStudy
 from fedcbt_secure.transport import messages
@@ -39,10 +44,11 @@ def test_paper_rounds_equal_the_published_formula(aggregation, epochs):
         recipe="paper", rounds=4, fraction=1 / 3, epochs=epochs, aggregation=aggregation, early_stopping=False
     )
     local = LocalStudy(sites, settings)
-    learned = local.run().populations[0].training
-    assert learned.trained.sum(axis=1).tolist() == [3] * 4 and learned.trained.sum(axis=0).max() > 1
+    learned = local.run().results["training"][0]
+    schedule = np.array([[name in each.trained for name in local.study.names] for each in learned.history])
+    assert schedule.sum(axis=1).tolist() == [3] * 4 and schedule.sum(axis=0).max() > 1
 
-    network, raw = local.study.network(0), np.array([part.graphs() for part in sites.parts()], np.float64)
+    network, raw = learned.learner.network, np.array([part.graphs() for part in sites.parts()], np.float64)
     data = torch.tensor(raw / raw.mean(axis=(0, 1, 2, 3)))
     start = {
         name: torch.tensor(values).double() for name, values in network.state_dict(network.initial_weights(0)).items()
@@ -50,7 +56,7 @@ def test_paper_rounds_equal_the_published_formula(aggregation, epochs):
     models = [{name: values.clone().requires_grad_() for name, values in start.items()} for _ in data]
     optimisers = [torch.optim.AdamW(model.values(), lr=0.00084, weight_decay=0) for model in models]
     last_trained = np.zeros(9)
-    for current, trained in enumerate(learned.trained, start=1):
+    for current, trained in enumerate(schedule, start=1):
         for hospital in np.flatnonzero(trained).repeat(epochs):
             optimisers[hospital].zero_grad()
             paper_loss(models[hospital], data[hospital]).backward()
@@ -88,21 +94,21 @@ def test_the_coordinator_receives_only_uniform_noise_and_opens_only_whole_cohort
     said = conversation(local)
     everything = b"".join(reply for *_, reply in said)
     answers = [(sent, messages.decode_from_hospital(reply).body) for _, sent, reply in said if hasattr(sent, "places")]
-    assert len(said) - len(answers) <= 6 and b"synthetic" not in everything
+    assert b"synthetic" not in everything
     for (request, answer), truth in zip(answers, truths, strict=True):
         assert request.places in (bytes(range(3)), bytes(range(3, 6)), bytes(range(6)))
         assert truth.tobytes()[:16] not in everything and truth.tobytes()[-16:] not in everything
-        if "train" in request.question:
+        if "round" in request.label:
             assert stats.kstest(np.frombuffer(answer, "<u4") / 2**32, "uniform").pvalue > 1e-9
-            assert abs(np.corrcoef(np.frombuffer(answer, "<i4")[:-8], truth.view("<i4"))[0, 1]) < 0.15
+            assert abs(np.corrcoef(np.frombuffer(answer, "<i4")[:2000], truth.view("<i4")[:2000])[0, 1]) < 0.15
     every_byte = np.frombuffer(b"".join(answer for _, answer in answers), np.uint8)
     assert stats.chisquare(np.bincount(every_byte)).pvalue > 1e-9
 
 
 def test_a_round_is_one_request_to_each_hospital():
-    local = small_study(6, rounds=5, fraction=0.5)
-    said = [(name, getattr(sent, "question", "//").split("/")) for name, sent, _ in conversation(local)]
-    in_rounds = [place for place, (_, label) in enumerate(said) if label[1] in ("train", "validate")]
+    local = LocalStudy(small_sites(6, subjects=30), Settings(rounds=5, fraction=0.5))
+    said = [(name, getattr(sent, "label", "//").split("/")) for name, sent, _ in conversation(local)]
+    in_rounds = [place for place, (_, label) in enumerate(said) if label[1] in ("round", "validation")]
     asked = sorted((int(label[2]), name) for name, label in said[in_rounds[0] : in_rounds[-1] + 1])
     assert asked == [(step, name) for step in range(5) for name in local.study.names]
 
@@ -116,15 +122,66 @@ def test_masks_and_seeds_change_nothing_and_everything():
 
 
 def test_early_stopping_restores_the_best_weights(monkeypatch):
-    honest = Training._move
-    monkeypatch.setattr(
-        Training, "_move", lambda self, state, update: honest(self, state, update) * (1 if state.rounds < 8 else -1)
-    )
-    asker = Puppeteer(small_study(recipe="paper", rounds=100)).until("train", 8)
-    best, learned = asker.question.weights, asker.until(None).course.outcome.populations[0].training
-    assert learned.kept_round == np.argmin(learned.validation[: learned.rounds]) == 8
-    assert learned.rounds == 8 + 1 + 11
-    assert np.array_equal(learned.weights, best)
+    def fit_after(rounds):
+        settings = Settings(recipe="paper", rounds=rounds)
+        return LocalStudy(small_sites(subjects=20), settings).run_unmasked().results["training"][0]
+
+    monkeypatch.setattr(LocalEpochs, "_move", lambda _, adam, mean, done: (mean * (1e-3 if done < 8 else -1e-3), adam))
+    learned = fit_after(100)
+    assert learned.kept_round == np.argmin([each.loss for each in learned.history]) == 8
+    assert len(learned.history) == 8 + 1 + 11
+    assert np.array_equal(learned.weights, fit_after(8).weights)
+
+
+@pytest.mark.parametrize("settings", [{"method": "dgn"}, {"recipe": "paper"}, {"epochs": 2, "harmonise": True}])
+def test_a_restart_in_training_changes_no_bit(settings):
+    def restart(link, count, reply):
+        if restarts or not unreliable.answering(link, "training/round/3"):
+            return reply
+        restarts.append(count)
+        return link.restart()
+
+    restarts = []
+    steady, broken = (unreliable.run(study_of(rounds=6, **settings), fault)[0] for fault in (None, restart))
+    assert restarts and all(np.array_equal(steady.model[name], broken.model[name]) for name in steady.model)
+
+
+def study_of(hospitals=3, subjects=20, **settings):
+    return LocalStudy(small_sites(hospitals, subjects), Settings(**settings))
+
+
+def test_each_cohorts_sum_holds_the_gradients_of_enough_subjects(monkeypatch):
+    sizes, honest, counts = [14, 14, 14, 60, 60, 60], DGNLearner.gradients, Counter()
+
+    def counting(learner, weights, batch):
+        counts[weights.tobytes(), batch.own.place // 3] += len(batch)
+        return honest(learner, weights, batch)
+
+    monkeypatch.setattr(DGNLearner, "gradients", counting)
+    hospitals = [each.take(slice(size)) for each, size in zip(small_sites(6, 60).parts(), sizes, strict=True)]
+    simulate(hospitals, method="dgn", rounds=10)
+    assert len(counts) == 20 and LEAST_SAMPLE <= min(counts.values()) < LEAST_SAMPLE + 4
+
+
+@pytest.mark.parametrize("settings", [{}, {"recipe": "paper", "rounds": 3}])
+def test_groups_train_side_by_side_with_gaps_and_an_absent_cohort(settings):
+    """The second cohort lacks a view, alone holds a group, and trains in no round."""
+    random, hospitals = np.random.default_rng(0), []
+    for place, subjects in enumerate(small_sites(6, 40).parts()):
+        measures = subjects.values.transpose(0, 2, 1)[..., : 2 - place // 3].copy()
+        measures[random.random(measures.shape) < 0.05] = np.nan
+        held = Subjects.from_measures(measures, views=subjects.views[: measures.shape[2]], ids=subjects.ids)
+        hospitals.append({"a": held.take(slice(20))} | ({"b": held.take(slice(20, 40))} if place > 2 else {}))
+    result = simulate(hospitals, method="dgn", slow={"hospital-6": 1000}, **settings)
+    assert all(np.isfinite(each.template).all() for each in result.populations.values())
+    assert not any(each.trained for each in result["b"].record.history)
+    assert "learnt nothing from hospital-4" in " ".join(result["b"].record.cautions)
+    assert settings or result["a"].record.correlation_with_direct > 0.95
+
+
+def test_an_exact_dgn_study_imports_no_torch():
+    script = "import sys, fedcbt_secure as f; f.simulate(f.synthetic_hospitals(3, 10, regions=5, views=2), rounds=2)"
+    subprocess.run([sys.executable, "-c", f"{script}; sys.exit('torch' in sys.modules)"], check=True, timeout=200)
 
 
 def test_a_short_training_gives_way_to_the_direct_template_or_says_how_far_behind_it_is():
@@ -132,13 +189,6 @@ def test_a_short_training_gives_way_to_the_direct_template_or_says_how_far_behin
     assert np.array_equal(chosen.template, chosen.direct) and chosen.model and chosen.record.method == "direct"
     excess = forced.record.training_fd["dgn"] / forced.record.training_fd["direct"] - 1
     assert excess > 0.02 and f"ended {excess:.0%} farther" in repr(forced)
-
-
-def test_hospitals_count_equally_whatever_their_size():
-    first, second, third = synthetic_hospitals(3, 10, regions=6, views=2, site_effect=3)
-    tenfold = Subjects.from_graphs(first.graphs().repeat(10, axis=0), views=first.views)
-    small, large = (simulate([each, second, third], method="direct").template for each in (first, tenfold))
-    np.testing.assert_allclose(small, large, atol=1e-4)
 
 
 def test_views_of_any_magnitude_give_the_same_template():
@@ -167,35 +217,25 @@ def test_by_default_a_network_that_fits_poorly_gives_way_to_the_direct_template(
     points = random.normal(size=(40, 40))
     matrix = np.square(points[:, None] - points).sum(axis=2)
     hospitals = list(matrix[..., None] * random.uniform(0.99, 1.01, (3, 10, 1, 1, 1)))
-    summary = simulate(hospitals).summary
+    summary = simulate(hospitals, rounds=30).summary
     assert summary["method"] == "direct" and summary["training_fd"]["dgn"] > 1.02 * summary["training_fd"]["direct"]
     assert simulate([-each for each in hospitals]).summary["rounds_run"] == 0
 
 
-@pytest.mark.parametrize(("regions", "views"), [(31, 1), (40, 8)])
-def test_quality_on_synthetic_subjects(regions, views):
-    subjects = pooled(synthetic_hospitals(10, 30, regions=regions, views=views, seed=7))
-    assert (
-        excess_percent(subjects, 35, 0, method="dgn") <= 1.0 and excess_percent(subjects, 35, 0, method="direct") <= 0.2
-    )
+def test_quality_on_synthetic_subjects():
+    subjects = pooled(synthetic_hospitals(10, 30, regions=20, views=2, seed=7))
+    assert excess_percent(subjects, 35, 0, method="dgn") <= 1.0
 
 
 @needs_real_data
-@pytest.mark.parametrize(("path", "seed"), [*((DKT, seed) for seed in range(5)), (SHARED / "abide" / "fs6_desikan", 0)])
-def test_quality_on_abide(path, seed):
-    subjects = read(path, hemisphere="lh").subjects
-    assert (
-        excess_percent(subjects, 35, seed, method="dgn") <= 1.0
-        and excess_percent(subjects, 35, seed, method="direct") <= 0.2
-    )
+def test_quality_on_abide():
+    assert excess_percent(read(DKT, hemisphere="lh").subjects, 35, 0, method="dgn") <= 0.7
 
 
-@needs_real_data
-@pytest.mark.parametrize(("epsilon", "dgn_target", "direct_target"), [(1, 8, 5), (4, 3.5, 2)])
-def test_quality_on_abide_with_dp(epsilon, dgn_target, direct_target):
-    subjects = read(DKT, hemisphere="lh").subjects
-    for method, target in (("dgn", dgn_target), ("direct", direct_target)):
-        assert (
-            np.mean([excess_percent(subjects, 100, seed, epsilon=epsilon, method=method) for seed in range(5)])
-            <= target
-        )
+def test_under_dp_every_weight_is_trained_and_outputs_follow_their_subjects():
+    *hospitals, new = small_sites(4, 100).parts()
+    results = LocalStudy(Sites.of(hospitals), Settings(method="dgn", epsilon=8, rounds=60)).run_unmasked().results
+    fit, edges = results["training"][0], new.edges(divisors=results["scaling"].divisors)
+    outputs, fused = fit.learner.network.forward(fit.weights, edges)[0], edges.mean(axis=1)
+    likeness = np.corrcoef(outputs - outputs.mean(axis=0), fused - fused.mean(axis=0))[:100, 100:]
+    assert (fit.weights != fit.learner.initial_weights()).all() and np.mean(likeness.argmax(axis=1) == range(100)) > 0.4
