@@ -1,7 +1,7 @@
 """Training: the DGN under DP, predictors beside pooled ridge and Flower, gradients, and temporal weighting.
 
-Name some of dgn, age, second, flower, gradients, memory, temporal and kills as arguments to run only those, and a number to
-set the repeats (5). `flower` needs `pip install ".[flower]"`.
+Name some of dgn, age, second, flower, gradients, memory, temporal and kills as arguments to run only those, and a
+number to set the repeats (5). `flower` needs `pip install ".[flower]"`.
 """
 
 import sys

@@ -12,6 +12,8 @@ from ..learning.denoise import denoise, is_within_noise
 from .training import DGNLearner, networks_of, trains_dgn
 
 _WEIGHT, _COUNT_WEIGHT = 1.0, 0.2
+# Under DP nearly all rows are then clipped, so no part of the budget is idle.
+_OVERSIZE = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ class Drawing(Analysis):
                 learner: DGNLearner = fit.learner
                 _, templates, _ = learner.forward(fit.weights, batch)
                 rows[:, :-1], rows[:, -1] = (templates - learner.direct) / units[population], _COUNT_WEIGHT
-                rows *= learner.closeness(batch).sum(axis=1, keepdims=True) * medians[population].gap
+                rows *= learner.closeness(batch).sum(axis=1, keepdims=True) * medians[population].gap * _OVERSIZE
                 rows[~np.isfinite(templates).all(axis=1)] = 0
             return rows
 

@@ -41,6 +41,7 @@ class PredictorLearner(Learner):
     target: Target
     holders: tuple[str, ...]
     size: int
+    subjects: float
 
     def initial_weights(self) -> Array:
         return np.zeros(self.size, np.float32)
@@ -48,6 +49,8 @@ class PredictorLearner(Learner):
     def gradients(self, weights: Array, batch: Batch) -> tuple[Array, Array]:
         model = predictor_of(self.study, batch.own.device)
         losses, gradients = model.gradients(weights, self._examples(batch), self.target.of(batch))
+        # Ridge's penalty, for a prior under which the brain explains half of the target.
+        gradients += np.float32(2 * model.slope**2 / self.subjects) * weights
         return losses, gradients / np.float32(model.slope * (_NOISED_CLIP if self._is_private else _EXACT_CLIP))
 
     def outputs(self, weights: Array, batch: Batch) -> Array:
@@ -107,9 +110,11 @@ class Predict(Analysis):
         ]
 
     def run(self, context: Context) -> Run[Trained]:
-        study = self.study
-        inputs, target = yield from standardising.standardise(context.results["scaling"], self._shape, target_of(study))
-        learner = PredictorLearner(study, inputs, target, context.hospitals, self._size)
+        study, networks = self.study, context.results["scaling"]
+        inputs, target = yield from standardising.standardise(networks, self._shape, target_of(study))
+        learner = PredictorLearner(
+            study, inputs, target, context.hospitals, self._size, max(1.0, networks.subjects.sum())
+        )
         ((fit,),) = yield from self._trainer.run(context, [[learner]])
         scores = yield from held_out.held_out(
             study, target, lambda batch: learner.outputs(fit.weights, batch), self._trainer.values_a_subject

@@ -63,7 +63,9 @@ class Scores(Analysis):
     @property
     def _subsets(self) -> list[Subset]:
         settings = self.study.settings
-        wanted: dict[Subset, bool] = {"training": not settings.is_private, "holdout": bool(settings.holdout)}
+        # Beside a predictor, the templates have too little of the budget for a score to tell anything.
+        has_holdout = bool(settings.holdout) and not (settings.is_private and settings.predict)
+        wanted: dict[Subset, bool] = {"training": not settings.is_private, "holdout": has_holdout}
         return [subset for subset, is_wanted in wanted.items() if is_wanted]
 
     def _query(self, networks: Networks, subset: Subset, panel: int, templates: list[dict[str, Array]]) -> Total:

@@ -1,7 +1,7 @@
 """People held against a finished study: `fedcbt score`. It reads files, and sends nothing."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 

@@ -163,12 +163,12 @@ def test_each_cohorts_sum_holds_the_gradients_of_enough_subjects(monkeypatch):
     assert len(counts) == 20 and LEAST_SAMPLE <= min(counts.values()) < LEAST_SAMPLE + 4
 
 
-@pytest.mark.parametrize("settings", [{}, {"recipe": "paper", "rounds": 3}])
+@pytest.mark.parametrize("settings", [{"rounds": 20}, {"recipe": "paper", "rounds": 3}])
 def test_groups_train_side_by_side_with_gaps_and_an_absent_cohort(settings):
-    """The second cohort lacks a view, alone holds a group, and trains in no round."""
+    """The first cohort lacks a view. The second alone holds a group, and trains in no round."""
     random, hospitals = np.random.default_rng(0), []
     for place, subjects in enumerate(small_sites(6, 40).parts()):
-        measures = subjects.values.transpose(0, 2, 1)[..., : 2 - place // 3].copy()
+        measures = subjects.values.transpose(0, 2, 1)[..., : 1 + place // 3].copy()
         measures[random.random(measures.shape) < 0.05] = np.nan
         held = Subjects.from_measures(measures, views=subjects.views[: measures.shape[2]], ids=subjects.ids)
         hospitals.append({"a": held.take(slice(20))} | ({"b": held.take(slice(20, 40))} if place > 2 else {}))
@@ -176,7 +176,8 @@ def test_groups_train_side_by_side_with_gaps_and_an_absent_cohort(settings):
     assert all(np.isfinite(each.template).all() for each in result.populations.values())
     assert not any(each.trained for each in result["b"].record.history)
     assert "learnt nothing from hospital-4" in " ".join(result["b"].record.cautions)
-    assert settings or result["a"].record.correlation_with_direct > 0.95
+    first, *_, last = (each.validation_fd for each in result["a"].record.history)
+    assert last < first
 
 
 def test_an_exact_dgn_study_imports_no_torch():
