@@ -13,11 +13,17 @@ _BIAS_OF_ROWS = 0.05
 _NOISE_BEYOND = 0.9
 
 
-def template_error(median: Median, networks: Networks) -> float:
-    """The template's own error, with what the divisors' noise adds, and the bias of giving rows one length."""
+def template_error(median: Median, networks: Networks, drawn: np.ndarray | None = None) -> float:
+    """The template's own error, with what the divisors' noise adds, and the bias of giving rows one length.
+
+    A template that a DGN has `drawn` is judged by its gap from the direct one, and never taken to be better.
+    """
+    own = median.error or 0
+    if drawn is not None:
+        own = max(np.mean((drawn - median.template) ** 2) - own**2, own**2) ** 0.5
     size, views = float(np.mean(median.template**2)) ** 0.5, len(networks.divisors)
     of_divisors = networks.trust * networks.error * size / views**0.5
-    return math.hypot(median.error or 0, of_divisors, _BIAS_OF_ROWS * median.gap * (views > 1))
+    return math.hypot(own, of_divisors, _BIAS_OF_ROWS * median.gap * (views > 1))
 
 
 def is_noise(median: Median) -> bool:

@@ -174,7 +174,7 @@ def _summary(study: Study, outcome: Outcome, index: int, templates: dict[str, np
         hospitals=study.names,
         cohorts=study.cohorts,
         settings=msgspec.to_builtins(study.settings) | {"fraction": study.fraction},
-        privacy=_privacy(study, outcome, index),
+        privacy=_privacy(study, outcome, index, templates[method]),
         statement=statement(study),
         verified=True,
         transcript=outcome.head.hex(),
@@ -207,13 +207,13 @@ def _summary(study: Study, outcome: Outcome, index: int, templates: dict[str, np
     )
 
 
-def _privacy(study: Study, outcome: Outcome, index: int) -> Privacy | None:
+def _privacy(study: Study, outcome: Outcome, index: int, template: np.ndarray) -> Privacy | None:
     account, median, networks = privacy_account(study), outcome.results["template"][index], outcome.results["scaling"]
     return account and Privacy(
         **msgspec.structs.asdict(account),
         edge_noise=median.average.variance**0.5,
         divisor_relative_error=float(networks.error),
-        template_error=template_error(median, networks),
+        template_error=template_error(median, networks, template),
         is_noise=is_noise(median),
     )
 

@@ -106,9 +106,11 @@ def test_5_an_own_sum_has_the_full_noise_and_is_the_same_after_a_restart(monkeyp
         deviations.extend([deviation] * (len(values) == 1))
         return with_noise(values, deviation)
 
+    asker = Puppeteer(private_study(method="direct", rounds=None)).until("scaling")
+    full = asker.study.budget.noise("scaling", "units")
     monkeypatch.setattr(randomness, "with_noise", watched)
-    asker = Puppeteer(private_study(method="direct", rounds=None)).until("scaling/mean/1")
-    assert asker.study.honest_in_a_sum == 2 and deviations == [asker.study.budget.noise("scaling", "units")] * 3
+    asker.until("scaling/mean/1")
+    assert asker.study.honest_in_a_sum == 2 and deviations == [full] * 3
     before = asker.hospitals[FIRST].gate.own.sums["scaling/units/0"]
     asker.restart(FIRST)
     asker.ask()
@@ -161,17 +163,17 @@ def test_8_asking_again_and_again_gets_one_draw_of_noise_and_then_refusals():
 
 
 def test_8_a_hospital_that_dies_between_ledger_and_send_has_counted(tmp_path, monkeypatch):
-    asker = Puppeteer(private_study()).until(FIRST_SUM)
+    asker = Puppeteer(private_study()).until("describe/people/0")
     asker.restart(FIRST, Ledger(tmp_path / "ledger"))
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr("fedcbt_secure.core.verifier.Verifier.tagged", lambda *_: exit())
         asker.send(FIRST, asker.request(FIRST))
     ledger = Ledger(tmp_path / "ledger")
     assert [(each.epsilon, each.charged) for each in ledger.studies()] == [(2, 1)]
-    drawn = ledger.earlier_answer(asker.study.digest, FIRST_SUM)
+    drawn = ledger.earlier_answer(asker.study.digest, asker.asked.label)
     asker.restart(FIRST, ledger)
     asker.ask()
-    assert ledger.studies()[0].charged == 1 and ledger.earlier_answer(asker.study.digest, FIRST_SUM) == drawn
+    assert ledger.studies()[0].charged == 1 and ledger.earlier_answer(asker.study.digest, asker.asked.label) == drawn
 
 
 def test_8_nothing_is_sent_if_the_ledger_cannot_be_written(tmp_path):

@@ -182,7 +182,7 @@ class Attendance:
         reasons = [f"{name}: {fault}" for name, fault in faults.items()]
         cause = " ".join([f"The study cannot go on without {listing(names)}.", *reasons[:3]])
         if any(fault.code not in _PASSING_REFUSALS for fault in faults.values()):
-            return StudyStopped(f"{cause} That must be mended before the same command can resume.")
+            return StudyStopped(f"{cause} Mend that and run the same command again, or go on with --drop NAME.")
         return StudyStalled(
             f"{cause} Nothing is lost: run the same command again to resume, with --drop NAME if a hospital is gone "
             "for good."
