@@ -1,196 +1,205 @@
-"""Exact contrasts against statsmodels, and what a hospital keeps to itself."""
+"""Without DP, a study gives what statsmodels gives on the pooled subjects."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from consortia import abide, as_matrices, changed, consortium, grouped, pooled_effects, run, shuffled, with_covariate
-from helpers import Puppeteer, needs_real_data, refused
-from scipy import stats
+from consortia import (
+    abide,
+    as_matrices,
+    blanked,
+    changed,
+    consortium,
+    fitted_by_statsmodels,
+    local_study,
+    pooled_table,
+    rehearsed,
+    run,
+    sites_holding,
+    with_covariate,
+)
+from helpers import SHARED
+from scipy.stats import false_discovery_control
 
-from fedcbt_secure import FedCBTError, Settings, Sites
-from fedcbt_secure.data.subjects import pooled
-from fedcbt_secure.lab.local_study import LocalStudy
+from fedcbt_secure.data.names import PopulationKey
+from fedcbt_secure.errors import StudyStopped
+from fedcbt_secure.results.contrasts import contrast_table, own_effects
 
-BY_GROUP = "first + C(site) * (age + C(sex))"
-
-
-def assert_equal_to_pooled(result, held, formula=BY_GROUP, term="first"):
-    np.testing.assert_allclose(result.contrast["effect"], pooled_effects(held, formula, term), rtol=1e-6)
-
-
-@needs_real_data
-def test_abide_gives_pooled_least_squares():
-    held = abide()
-    result = run(held, "asd-control")
-    assert_equal_to_pooled(result, held)
-    (summary,) = result["asd"].record.contrasts
-    assert (summary.subjects, summary.hospitals, summary.tested["region"]) == (1031, 20, 102)
-    assert summary.found["region"] == 9
-
-
-def test_several_contrasts_in_one_study():
-    held = consortium(6, effect=1.0)
-    table = run(held, ["case-control", "control-case", "age"]).contrast
-    effects = {name: rows["effect"].to_numpy() for name, rows in table.groupby("contrast")}
-    np.testing.assert_allclose(effects["case-control"], pooled_effects(held, BY_GROUP, "first"), rtol=1e-6)
-    np.testing.assert_allclose(effects["control-case"], -effects["case-control"], rtol=1e-9)
-    np.testing.assert_allclose(effects["age"], pooled_effects(held, "age + C(site) * (first + sex)", "age"), rtol=1e-6)
+HANDED = with_covariate("hand", lambda part: np.resize(list("ALRRR"), len(part)))
+HELD = changed(HELD := consortium(5, 40, 3, effect=0.55, age_gap=2), HELD, HANDED)
+REGIONS = {"contrast_on": "regions", "covariates": ["age", "sex", "hand"]}
 
 
-@pytest.mark.parametrize(("factor", "offset", "days"), [(1e-12, 0, 1e-6), (1e15, 0, 1e7), (1, 1e5, 1)])
-def test_units_do_not_cost_precision(factor, offset, days):
-    held = consortium()
-    scaled = changed(held, held, lambda part: replace(part, values=part.values * factor + offset))
-    scaled = changed(scaled, held, with_covariate("age", lambda part: np.array(part.covariates["age"], float) * days))
-    usual, result = run(held, "age").contrast, run(scaled, "age").contrast
-    np.testing.assert_allclose(result[["effect", "se"]] / factor * days, usual[["effect", "se"]], rtol=1e-6)
-    np.testing.assert_allclose(result[["d", "p"]], usual[["d", "p"]], rtol=1e-6)
+def fits_of(held, formula, where=None):
+    frame, values = pooled_table(held)
+    frame = frame.query(where) if where else frame
+    return [fitted_by_statsmodels(frame, each[frame.index], formula) for each in values.T]
 
 
-def test_errors_intervals_and_rates_follow_their_definitions():
-    import statsmodels.api as sm
-
-    held, fits = consortium(5, effect=0.8), []
-    for parts in held.values():
-        everyone = pooled(list(parts.values()))
-        is_case = np.arange(len(everyone)) < len(next(iter(parts.values())))
-        terms = [is_case, np.array(everyone.covariates["age"], float), np.equal(everyone.covariates["sex"], "M")]
-        fits.append(sm.OLS(everyone.values[:, 0, 0], sm.add_constant(np.column_stack(terms))).fit())
-    weights = np.array([1 / fit.normalized_cov_params[1, 1] for fit in fits])
-    effects, variance = np.array([fit.params[1] for fit in fits]), np.average([f.scale for f in fits], weights=weights)
-    effect, error = np.average(effects, weights=weights), np.sqrt(variance / weights.sum())
-    freedom, between = sum(fit.df_resid for fit in fits), weights @ (effects - effect) ** 2 / variance
-    table = run(held).contrast
-    expected = [effect, error, *stats.t.interval(0.95, freedom, effect, error), effect / variance**0.5]
-    expected += [2 * stats.t.sf(abs(effect / error), freedom), max(0, 1 - 4 / between), stats.chi2.sf(between, 4)]
-    columns = ["effect", "se", "low", "high", "d", "p", "i2", "p_heterogeneity"]
-    np.testing.assert_allclose(table.loc[0, columns].astype(float), expected, rtol=1e-6)
-    for _, family in table.groupby("kind"):
-        np.testing.assert_allclose(family["q"], stats.false_discovery_control(family["p"]))
-
-
-def test_sites_that_differ_give_no_false_findings_and_intervals_cover():
-    held = consortium(6, 40, regions=40, views=4, effect=0.5, age_gap=2)
-    regions = run(held, contrast_on="regions").contrast
-    planted = 0.5 * regions["region"].isin(["region 1", "region 2"])
-    assert ((regions["low"] < planted) & (planted < regions["high"])).mean() > 0.9
-    mixed = [shuffled(held, seed) for seed in range(8)]
-    assert 0.03 < np.mean([run(each, contrast_on="regions").contrast["p"] < 0.05 for each in mixed]) < 0.07
-    groups = [np.concatenate([part.values for part in parts]) for parts in zip(*map(dict.values, mixed[0].values()))]  # noqa: B905
-    assert (stats.ttest_ind(*groups).pvalue < 0.05).mean() > 0.15
-
-
-def test_covariates_may_be_constant_collinear_or_coded_differently():
-    held = changed(consortium(4), ["site-0"], with_covariate("sex", lambda part: ["M"] * len(part)))
-    held = changed(held, ["site-1"], with_covariate("age", lambda part: 9 + np.equal(part.covariates["sex"], "M")))
-    recoded = with_covariate("sex", lambda part: [{"M": 1, "F": 2}[cell] for cell in part.covariates["sex"]])
-    assert_equal_to_pooled(run(changed(held, ["site-2"], recoded)), held)
-
-
-def test_a_hospital_at_which_the_contrast_does_not_vary_sits_out():
-    held = changed(consortium(4), ["site-0"], with_covariate("age", lambda part: [len(part)] * len(part)))
-    result = run(held)
-    assert_equal_to_pooled(result, held)
-    assert any("has 3 of 4 hospitals" in caution for caution in result["case"].record.cautions)
-
-
-def test_matrices_and_measures_in_one_study():
-    held = consortium(6)
-    table = run(changed(held, list(held)[:3], as_matrices)).contrast
-    is_edge = table["kind"] == "edge"
-    np.testing.assert_allclose(table["effect"][is_edge], pooled_effects(held, BY_GROUP, "first")[is_edge], atol=1e-5)
-    measured = pooled_effects({site: held[site] for site in list(held)[3:]}, BY_GROUP, "first")
-    np.testing.assert_allclose(table["effect"][~is_edge], measured[~is_edge], rtol=1e-6)
-    assert set(run(changed(held, held, as_matrices)).contrast["kind"]) == {"edge"}
-
-
-def answer_of(held, name, site="site-0", cohorts=None, **settings):
-    """What one hospital adds to a sum, before it is masked."""
-    settings = Settings(**{"contrasts": "case-control", "covariates": ["age", "sex"], "method": "direct"} | settings)
-    local = LocalStudy(Sites.of(held), settings, cohorts=cohorts, least_subjects=4, divisors=np.ones(2))
-    return Puppeteer(local).until(name).question.exact(local.hospitals[site].held)
-
-
-def with_women(held, cases, controls, codes="FM"):
-    first, second = held["site-0"].values()
-    women = {first: cases, second: controls}
-    sexes = with_covariate("sex", lambda part: [codes[row >= women[part]] for row in range(len(part))])
-    return changed(held, ["site-0"], sexes)
-
-
-def test_a_sites_only_woman_shapes_no_number():
-    held = with_women(consortium(), 1, 0)
-    before = answer_of(held, "contrast")
-    next(iter(held["site-0"].values())).values[0] += np.arange(6) * 9
-    np.testing.assert_allclose(answer_of(held, "contrast")[: len(before) // 2], before[: len(before) // 2], atol=2e-5)
-
-
-@pytest.mark.parametrize(("women", "takes_part"), [(1, False), (2, False), (3, True)])
-def test_a_contrast_needs_a_whole_cell_on_each_side(women, takes_part):
-    held = consortium(4)
-    held = changed(held, held, with_covariate("sex", lambda part: np.arange(len(part)) % 2))
-    assert answer_of(with_women(held, 0, women, "10"), "contrast", contrasts="sex").any() == takes_part
-
-
-def test_cases_that_a_covariate_absorbs_do_not_count_towards_the_cell():
-    held = consortium(4)
-    everyone = pooled(list(held["site-0"].values()))
-    held["site-0"] = grouped(everyone, np.arange(len(everyone)) < 4)
-    assert answer_of(with_women(held, 0, 0), "contrast").any()
-    assert not answer_of(with_women(held, 2, 0), "contrast").any()
-
-
-def test_heterogeneity_needs_five_in_every_cohort():
-    held = consortium(6)
-    assert run(held).contrast["i2"].notna().all()
-    assert run(held, cohorts=[list(held)[:3], list(held)[3:]]).contrast["i2"].isna().all()
-    fewer = changed(held, ["site-0", "site-1"], with_covariate("age", lambda part: [len(part)] * len(part)))
-    assert run(fewer).contrast["i2"].isna().all()
-    assert np.count_nonzero(answer_of(fewer, "contrast", "site-2")) < 0.7 * len(answer_of(held, "contrast"))
-
-
-def test_edges_heterogeneity_needs_more_subjects_than_their_effects():
-    table = run(consortium(5, 14, regions=50)).contrast
-    assert table["effect"].notna().all() and (table["i2"].notna() == (table["kind"] == "region")).all()
-
-
-def test_hospitals_refuse_a_contrast_whose_sum_could_be_solved():
-    sites = Sites.of(consortium(3, 14, regions=44, views=3))
-    local = LocalStudy(sites, Settings(contrasts="case-control", method="direct"), least_subjects=4)
-    local.rehearsal = None
-    for name, hospital in local.hospitals.items():
-        local.hospitals[name] = local.new_hospital(name, hospital.ledger)
-    with refused("too-few-subjects"):
-        Puppeteer(local).until("contrast")
-
-
-def test_a_feature_without_spread_is_not_tested():
-    held = consortium()
-    for parts in held.values():
-        for part in parts.values():
-            part.values[:, 0, 0] = 7
-    table = run(held).contrast
-    assert table.loc[0, "effect"] == 0 and table["q"].isna().tolist() == [True] + [False] * (len(table) - 1)
+def assert_equal(table, fits, term):
+    expected = [(f.params[term], f.bse[term], f.pvalues[term], *f.conf_int().loc[term], f.nobs) for f in fits]
+    np.testing.assert_allclose(table[["effect", "se", "p", "low", "high", "subjects"]], expected, rtol=1e-8)
 
 
 @pytest.mark.parametrize(
-    ("settings", "words"),
+    ("formula", "contrast", "term", "missing"),
     [
-        ({"contrast": "case-contrl"}, "Did you mean 'case-control'"),
-        ({"contrast": "sex"}, "needs numbers"),
-        ({"covariates": ["iq"]}, "lacks iq"),
-        ({"contrast": ["age", "age"]}, "named once"),
-        ({"contrast": (), "contrast_on": "edges"}, "no effect"),
-        ({"holdout": 0.9}, "from 0.05 to 0.5"),
+        ("group * age + I(age**2) + sex", "group:age", "first:age", 0),
+        ("group * age + I(age**2) + sex", "I(age**2)", "I(age ** 2)", 0.02),
+        ("group + bs(age, knots=[25])", "case-control", "first", 0.2),
+        ("group + age + hand", "R-A", "hand[T.R]", 0.2),
+        ("group * sex + age", "group:sex", "first:sex[T.M]", 0),
     ],
 )
-def test_wrong_questions_are_explained(settings, words):
-    with pytest.raises(FedCBTError, match=words):
-        run(consortium(), **settings)
+def test_effects_are_those_of_pooled_least_squares(formula, contrast, term, missing):
+    table = rehearsed(held := blanked(HELD, missing), contrast, formula=formula, **REGIONS)
+    assert_equal(table, fits_of(held, "C(site) + " + formula.replace("group", "first")), term)
 
 
-def test_a_word_among_numbers_is_refused():
-    spoilt = with_covariate("age", lambda part: [">89", *part.covariates["age"][1:]])
-    with pytest.raises(FedCBTError, match="holds numbers, but text for s0-0"):
-        run(changed(consortium(), ["site-0"], spoilt))
+def test_a_factor_has_a_joint_test():
+    table = rehearsed(held := blanked(HELD, 0.1), "hand", **REGIONS)
+    fits = fits_of(held, "C(site) + first + age + sex + hand")
+    np.testing.assert_allclose(table["p"], [f.f_test("hand[T.L] = hand[T.R] = 0").pvalue for f in fits], rtol=1e-8)
+    assert table["effect"].isna().all() and (table["df"] == 2).all()
+
+
+def test_a_subset_has_its_own_fit():
+    table = rehearsed(HELD, "age", subset="group=case & age=20:60", **REGIONS)
+    assert_equal(table, fits_of(HELD, "C(site) + age + sex + hand", "first == 1 and age >= 20"), "age")
+
+
+def test_adjusted_means_are_marginal_and_a_main_effect_is_at_the_mean_age():
+    table, (frame, _) = rehearsed(HELD, formula="age * group + sex", **REGIONS), pooled_table(HELD)
+    means = [[f.predict(frame.assign(first=g)).mean() for g in (1, 0)] for f in fits_of(HELD, "C(site)+first*age+sex")]
+    np.testing.assert_allclose(table[["mean_case", "mean_control"]], means, rtol=1e-9)
+    np.testing.assert_allclose(table["effect"], table["mean_case"] - table["mean_control"], rtol=1e-7)
+
+
+def test_random_effects_and_leaving_one_out_are_those_of_the_sites_own_fits():
+    from statsmodels.stats.meta_analysis import combine_effects
+
+    held = blanked(HELD, 0.1)
+    local = local_study(held, contrast_on="regions")
+    table = contrast_table(local.study, outcome := local.run_unmasked())
+    own = [fits_of(held, "first + age + sex", f"site == '{site}'") for site in held]
+    for row, fits in zip(table.itertuples(), zip(*own, strict=True), strict=True):
+        meta = combine_effects(*np.array([(f.params["first"], f.bse["first"] ** 2) for f in fits]).T, method_re="dl")
+        expected = (meta.mean_effect_re, meta.sd_eff_w_re) if meta.tau2 > 0 else (meta.mean_effect_fe, meta.sd_eff_w_fe)
+        np.testing.assert_allclose((row.effect_random, row.se_random), expected, rtol=1e-8)
+        np.testing.assert_allclose((row.tau2, row.i2), np.maximum((meta.tau2, meta.i2), 0), atol=1e-9)
+    without = [fits_of(held, "C(site) + first + age + sex", f"site != '{site}'") for site in held]
+    fails = sum(false_discovery_control([f.pvalues["first"] for f in fits]) >= 0.05 for fits in without)
+    assert list(table["falls_without"]) == list(fails * (table["q"] < 0.05))
+    assert table["falls_without"].any() and (table["tau2"] > 0).any()
+    effects = own_effects(outcome, local.gates[0].subjects)
+    np.testing.assert_allclose(effects[["own_effect", "own_se"]], [(f.params["first"], f.bse["first"]) for f in own[0]])
+
+
+def test_hemispheres_asymmetries_and_outcomes_under_masks():
+    random, held = np.random.default_rng(1), {site: {} for site in HELD}
+    sizes = {"ICV": 1.5e6, "Left-Putamen": 5e3, "Right-Putamen": 5e3}
+    for site, parts in HELD.items():
+        for key, part in parts.items():
+            outcomes = {name: size * random.uniform(0.8, 1.2, len(part)) for name, size in sizes.items()}
+            for side, factor in (("lh", 1), ("rh", random.uniform(0.9, 1.1, part.values.shape))):
+                own = replace(part, values=part.values * factor, outcomes=outcomes)
+                held[site][PopulationKey(key.group, side)] = own
+    result = run(held, formula="regions + asymmetry + outcomes ~ group + age", covariates=["age"], outcomes=list(sizes))
+    table = result.contrast
+    assert table["kind"].value_counts().to_dict() == {"region": 12, "asymmetry": 7, "outcome": 3}
+    regional = table[table["kind"] == "region"]
+    np.testing.assert_allclose(regional["q"], false_discovery_control(regional["p"]))
+    left, right = ([p for own in held.values() for k, p in own.items() if k.hemisphere == s] for s in ("lh", "rh"))
+    icv, *putamen = (np.concatenate([part.outcomes[name] for part in left]) for name in sizes)
+    cortex = [np.concatenate([part.values[:, 0, 0] for part in parts]) for parts in (left, right)]
+    for kind, region, values in (
+        ("outcome", "ICV", icv),
+        ("asymmetry", "putamen", 2 * np.subtract(*putamen) / np.add(*putamen)),
+        ("asymmetry", "region_1", 2 * np.subtract(*cortex) / np.add(*cortex)),
+    ):
+        fit = fitted_by_statsmodels(pooled_table(HELD)[0], values, "C(site) + first + age")
+        assert_equal(table[(table["kind"] == kind) & (table["region"] == region)][:1], [fit], "first")
+    summary = result["case-lh"].record.contrasts[0]
+    assert summary.by_group == {"case": 100, "control": 100} and summary.adjusted_for == ("site", "age")
+    assert "over both hemispheres" in summary.sentence and "random effects" in summary.sentence
+
+
+@pytest.mark.parametrize(("factor", "offset"), [(1e-9, 0), (1e12, 0), (1, 1e3)])
+def test_units_cost_no_precision(factor, offset):
+    held = changed(HELD, HELD, lambda part: replace(part, values=(part.values + offset) * factor))
+    np.testing.assert_allclose(run(held, **REGIONS).contrast["p"], rehearsed(HELD, **REGIONS)["p"], rtol=1e-5)
+
+
+def test_edges_are_the_same_from_matrices_and_from_measures():
+    mixed = rehearsed(changed(HELD, ["site-0", "site-1"], as_matrices))
+    edges = mixed[mixed["kind"] == "edge"]
+    np.testing.assert_allclose(edges["effect"], rehearsed(HELD, contrast_on="edges")["effect"], atol=1e-5)
+    assert set(edges["subjects"]) == {200}
+
+
+def test_a_view_that_some_hospitals_lack_is_tested_at_the_rest():
+    sites = sites_holding(*[((), ())] * 3, *[(("a",), ())] * 3)
+    table = run(sites, covariates=["age"], contrast_on="regions").contrast
+    assert table.groupby("view")["subjects"].max().to_dict() == {"a": 144, "b": 72}
+
+
+def test_a_test_with_no_information_says_so():
+    held = HELD
+    for site in HELD:
+        held = changed(held, [site], with_covariate("field", lambda part, site=site: [site[-1]] * len(part)))
+    result = run(held, ["field", "case-control"], covariates=["field"], contrast_on="regions")
+    untested, tested = result["case"].record.contrasts
+    assert "could not be tested" in untested.sentence and not untested.tested and tested.tested == {"region": 6}
+    assert any("field could not be tested" in caution for caution in result["case"].record.cautions)
+
+
+def test_a_measure_that_does_not_vary_is_not_tested():
+    def flattened(part):
+        return replace(part, values=np.where(np.arange(3) == 0, 2.5, part.values))
+
+    assert list(run(changed(HELD, HELD, flattened), **REGIONS).contrast["p"].isna()) == [True, False, False] * 2
+
+
+def with_odd(name, usual, odd, count=1):
+    """`count` cases of one hospital have an `odd` value."""
+    held = changed(HELD, HELD, with_covariate(name, usual))
+    key, part = next(iter(held["site-2"].items()))
+    cells = [odd(cell) for cell in part.covariates[name][:count]] + list(part.covariates[name][count:])
+    return held | {"site-2": held["site-2"] | {key: with_covariate(name, lambda _: cells)(part)}}
+
+
+def men(part):
+    return ["M"] * len(part)
+
+
+def only_cases_are_men(part):
+    return men(part) if part.ids[0].endswith("-0") else part.covariates["sex"]
+
+
+@pytest.mark.parametrize(
+    ("held", "settings"),
+    [
+        (with_odd("sex", men, lambda _: "F"), {}),
+        (with_odd("sex", men, lambda _: "F", 2), {"contrast": ()}),
+        (with_odd("age", lambda part: part.covariates["age"], lambda _: "999"), {"ranges": "age=0:1000"}),
+        (with_odd("x", lambda part: part.covariates["sex"], {"F": "M", "M": "F"}.get), {"covariates": ["sex", "x"]}),
+        (with_odd("sex", only_cases_are_men, lambda _: "F"), {"subset": "group=case", "contrast": "age"}),
+        (with_odd("sex", only_cases_are_men, lambda _: "F"), {"formula": "group * sex"}),
+    ],
+    ids=["a lone woman", "two women and no model", "an age of 999", "two factors", "in a subset", "in a cell"],
+)
+def test_hospitals_stop_before_a_sum_shows_one_subject(held, settings):
+    local, asked = local_study(held, **settings), []
+    with pytest.raises(StudyStopped, match=r"\[leverage\]"):
+        local.run_unmasked(lambda step: asked.append(step.analysis))
+    assert set(asked) == {"design"}
+
+
+def test_a_few_women_are_enough():
+    assert rehearsed(with_odd("sex", men, lambda _: "F", 4))["p"].notna().all()
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="needs ABIDE")
+def test_abide_passes_the_guard_with_a_spline():
+    table = rehearsed(abide(), "asd-control", formula="group * spline(age) + sex", contrast_on="regions")
+    assert table["subjects"].max() > 1030 and table["p"].notna().all()
