@@ -96,7 +96,7 @@ def with_missing_cells() -> None:
 
 def time_and_memory() -> None:
     """In CPU seconds for all 20 hospitals and the coordinator, with templates and masks."""
-    held = abide("fs6_destrieux", "both")
+    held = abide("fs6_destrieux", None)
     terms = ["age", "age + sex", "age + I(age**2)", "spline(age) + sex"]
     formulas = [f"{views} ~ group + {each}" for views in ("thickness", "area + volume") for each in terms]
     everything = [f"group + {each}" for each in terms] + [f"group * age + {each}" for each in terms]

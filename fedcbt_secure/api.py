@@ -38,6 +38,7 @@ def simulate(
     device: str = "cpu",
     observer: Observer | None = None,
     contrast: str | Sequence[str] = (),
+    formula: str | Sequence[str] = (),
     range: Declarations = (),
     save_harmonised: str | Path | None = None,
     scanner_column: str | None = None,
@@ -59,7 +60,7 @@ def simulate(
         least_subjects: the fewest people at one hospital.
         device: 'cpu' or 'cuda'.
         observer: hears notes and progress.
-        contrast, range: short for the settings `contrasts` and `ranges`.
+        contrast, formula, range: short for the settings `contrasts`, `formulas` and `ranges`.
         save_harmonised: with `harmonise`, a folder for each hospital's harmonised subjects.
         scanner_column: with `harmonise`, the covariate that tells a hospital's scanners apart.
         slow: hospitals whose cohorts train only in every so-manieth round, as in {'north': 3}.
@@ -67,7 +68,8 @@ def simulate(
 
     Example: `simulate(synthetic_hospitals(3), epsilon=8).template`
     """
-    singulars = {name: value for name, value in {"contrast": contrast, "range": range}.items() if value}
+    singulars = {"contrast": contrast, "formula": formula, "range": range}
+    singulars = {name: value for name, value in singulars.items() if value}
     changes = with_model(settings, changes)
     sites, planned = Sites.of(hospitals), None if study is None else study_to_rehearse(Path(study))
     settings = Settings.given(settings or (planned.settings if planned else None), changes | singulars)

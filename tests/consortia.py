@@ -82,7 +82,7 @@ def abide(atlas="fs6_desikan", hemisphere="lh", covariates=None):
     populations = dataset.populations("DX_GROUP", {"asd": ["1"], "control": ["2"]}, covariates)
     sites = Sites.by_site(dataset, populations, "SITE_ID", 10)
     return {
-        site: {PopulationKey(each.group): parts[each.name] for each in sites.populations}
+        site: {PopulationKey(each.group, "" if hemisphere else each.hemisphere): parts[each.name] for each in sites.populations}
         for site, parts in sites.holdings.items()
     }
 

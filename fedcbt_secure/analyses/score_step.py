@@ -16,7 +16,7 @@ from ..core.plan import Release
 from ..core.queries import Array, Context, Outer, OwnSum, Rows, Run, Total
 from ..core.study import Study
 from ..learning.estimates import Estimate
-from ..learning.regression import block_means, clipped, shrunk, whitening
+from ..learning.regression import block_means, clipped, ratio, shrunk, whitening
 from .least_squares import Fit, Regression
 
 _WEIGHTS = {"balance": 0.04, "centre": 0.11, "moments": 0.02, "effects": 0.83}
@@ -197,8 +197,11 @@ class ScoreStep:
         def rows(batch: Batch) -> Rows:
             weighted, residuals, damped = scores(batch)
             # Clipping a row shortens it in its own direction, which is one of all the features'.
-            response = 1 - (np.linalg.norm(damped, axis=1, keepdims=True) > 1) / len(blocks)
-            squares = np.add.reduceat(residuals**2, starts, axis=1) / self._sizes[starts]
+            is_clipped = np.linalg.norm(damped, axis=1, keepdims=True) > 1
+            response = 1 - is_clipped / len(blocks)
+            # It is so more often along the blocks' levels, where the first fit's sampling error then stays.
+            kept = 0.7 * is_clipped * _level_share(damped, blocks) * _level_share(residuals, blocks)
+            squares = np.add.reduceat(residuals**2, starts, axis=1) / self._sizes[starts] * (1 + kept)
             return [
                 Outer(weighted * response * gains[0], self._tested(batch)),
                 Outer(weighted * gains[1], weighted),
@@ -233,3 +236,9 @@ class ScoreStep:
     def _query(self, kind: type, release: str, length: int, rows: Callable[[Batch], Rows]) -> Any:
         name = f"{self._name}: {release}"
         return kind(release=name, length=length, rows=rows, in_batches=True, values_a_subject=len(self._sizes))
+
+
+def _level_share(values: Array, blocks: Array) -> Array:
+    """[n, 1]: the part of each row's square that is common to its blocks. A block of one has no such part."""
+    levels = block_means(values, blocks) * (np.bincount(blocks)[blocks] > 1)
+    return ratio((levels**2).sum(axis=1, keepdims=True), (values**2).sum(axis=1, keepdims=True))

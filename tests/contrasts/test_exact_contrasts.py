@@ -46,7 +46,7 @@ def assert_equal(table, fits, term):
     [
         ("group * age + I(age**2) + sex", "group:age", "first:age", 0),
         ("group * age + I(age**2) + sex", "I(age**2)", "I(age ** 2)", 0.02),
-        ("group + bs(age, knots=[25])", "case-control", "first", 0.2),
+        ("group + bs(age, knots=[25], degree=2)", "case-control", "first", 0.2),
         ("group + age + hand", "R-A", "hand[T.R]", 0.2),
         ("group * sex + age", "group:sex", "first:sex[T.M]", 0),
     ],
