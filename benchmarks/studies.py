@@ -57,9 +57,9 @@ def cpu_of_abide(source: Path, folder: Path, privacy: str) -> float:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     consent = (
-        f"--approve {fingerprint} {'--no-dp' * (is_today and privacy == '--no-dp')} --connect {address} --wait 900"
+        f"--approve {fingerprint} {'--no-dp' * (is_today and privacy == '--no-dp')} --connect {address} --wait 200"
     )
-    commands = [f"coordinator study.toml --key lead.key --listen {address} --reply-timeout 900 --wait 900 --out lead"]
+    commands = [f"coordinator study.toml --key lead.key --listen {address} --reply-timeout 200 --wait 200 --out lead"]
     commands += [
         f"hospital study.toml {DATA} --select SITE_ID={site} --key {site}.key {consent} --out {site}"
         for site in SITES.split()
@@ -69,7 +69,7 @@ def cpu_of_abide(source: Path, folder: Path, privacy: str) -> float:
         processes = [subprocess.Popen(command(each), stdout=log, stderr=log, **where) for each in commands]
         for process in processes:
             stack.callback(process.kill)
-        if any(process.wait(1800) for process in processes):
+        if any(process.wait(600) for process in reversed(processes)):
             raise SystemExit((folder / "log").read_text()[-2000:])
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 

@@ -10,6 +10,7 @@ from .contents import Contents, measure_label
 from .page import Page
 
 _MOST_LISTED = 10
+_KEY = "Every test is in contrast.csv. A q under 0.05 passes. A finding needs each hospital without which it fails."
 _NO_FIGURES = "To add the figures to this report, and write them to figures/, run: fedcbt report FOLDER"
 
 
@@ -64,7 +65,7 @@ def _add_contrast(page: Page, contents: Contents, parts: list[ContrastSummary], 
     if len(rows):
         page.add("subheading", "The strongest evidence")
         page.table([_listed(row) for _, row in rows.nsmallest(_MOST_LISTED, "p").iterrows()])
-        page.add("text", "Every test is in contrast.csv. A q under 0.05 passes the false discovery rate.")
+        page.add("text", _KEY)
 
 
 def _listed(row: pd.Series) -> dict[str, object]:
@@ -79,5 +80,5 @@ def _listed(row: pd.Series) -> dict[str, object]:
         if pd.notna(row.get(column)):
             cells[name] = float(f"{row[column]:.2g}")
     if row["q"] < LEVEL and pd.notna(row.get("falls_without")):
-        cells["hospitals that it hangs on"] = int(row["falls_without"])
+        cells["hospitals it needs"] = int(row["falls_without"])
     return cells
