@@ -40,11 +40,11 @@ _STRONGEST = 19.0
 _ERRORS = 60
 
 
-def estimate_epsilon(sites: Sites, study: Study, runner: Runner, canaries: int = CANARIES) -> Record:
+def estimate_epsilon(sites: Sites, study: Study, runner: Runner) -> Record:
     """For all releases together, against an attacker who is handed the own sums and the colluders' noise."""
     settings = study.settings
     has_rounds = any(release.is_round for release in study.releases.values())
-    side, canaries = (_SIDE_IN_ROUNDS, canaries // _FEWER_IN_ROUNDS) if has_rounds else (_SIDE, canaries)
+    side, canaries = (_SIDE_IN_ROUNDS, CANARIES // _FEWER_IN_ROUNDS) if has_rounds else (_SIDE, CANARIES)
     runs = [Run(_plant, (sites, settings, study.cohorts, side, part, canaries // 4)) for part in range(4)]
     coins, ratios = np.concatenate(runner.map("canaries", runs), axis=1)
     guesses = guesses_for(len(coins), gaussian_mu(settings.epsilon, settings.delta))

@@ -25,11 +25,11 @@ STEPS = 4000
 _SHIFT_DISCOUNT = 0.9
 
 
-def solve(misfits: Sequence[Misfit], usual: Subjects, count: int, rate: float, steps: int = STEPS) -> Array:
+def solve(misfits: Sequence[Misfit], usual: Subjects, count: int, rate: float, effort: float = 1) -> Array:
     """`count` networks [E], in the units of `usual`. The unknowns are regional measures, if those people have any."""
     unknowns = people_like(usual, count).values[:, 0].astype(np.float32)
     ends = incidence(len(usual.regions)) if usual.morphological else None
-    adam = Adam.start(unknowns.size)
+    adam, steps = Adam.start(unknowns.size), round(STEPS * effort)
     for step in range(steps):
         signed = unknowns if ends is None else unknowns @ ends
         networks = signed if ends is None else np.abs(signed)

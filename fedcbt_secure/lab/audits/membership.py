@@ -37,12 +37,12 @@ _FALSE_POSITIVES = np.logspace(-3, 0, 61)
 
 
 def infer_membership(
-    sites: Sites, settings: Settings, cohorts: Sequence[Cohort] | None, runner: Runner, studies: int = STUDIES
+    sites: Sites, settings: Settings, cohorts: Sequence[Cohort] | None, runner: Runner
 ) -> list[Record]:
     """A record for each published result, and one for the sums that the coordinator and the hospitals see."""
     task, arguments = "membership" + " with DP" * settings.is_private, (_candidates(sites), settings, cohorts)
-    runs = runner.map(task, [Run(_guess_members, (*arguments, *divmod(number, 2))) for number in range(studies)])
-    is_member, shadows = np.array([run["members"] for run in runs]), 2 * (studies // 6 or 1)
+    runs = runner.map(task, [Run(_guess_members, (*arguments, *divmod(number, 2))) for number in range(STUDIES)])
+    is_member, shadows = np.array([run["members"] for run in runs]), 2 * (STUDIES // 6 or 1)
     records = []
     for target in runs[0]["scores"]:
         scores = np.array([run["scores"][target] for run in runs]).swapaxes(0, 1)

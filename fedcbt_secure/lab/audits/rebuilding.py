@@ -14,7 +14,7 @@ from ...data.subjects import Subjects, to_edges
 from ...results.records import result_of
 from ..sites import Sites
 from .attack import USE_DP, Attack, Score, Target
-from .inversion import STEPS, Misfit, MomentsMisfit, Pull, PullsMisfit, is_step, people_like, solve
+from .inversion import Misfit, MomentsMisfit, Pull, PullsMisfit, is_step, people_like, solve
 from .victims import SMALLEST_HOSPITAL, TRAINED_REGIONS, Victims
 from .watching import Opened, Watched
 
@@ -85,7 +85,7 @@ class GradientMatching(Attack):
             rounds.append(Round(weights, each.values[: learner.size] / each.asked.release.sample_rate, sample))
         made_up = people_like(_usual(victims, local), _MADE_UP).edges()[:, 0]
         misfits = [_of_steps(local, sums), RoundsMisfit(learner.network, rounds, made_up)]
-        return _solved(victims, local, misfits, rate=0.2, hospitals=len(names), steps=STEPS // 8)
+        return _solved(victims, local, misfits, rate=0.2, hospitals=len(names), effort=1 / 8)
 
 
 class FromResults(Attack):
@@ -126,7 +126,7 @@ def _usual(victims: Victims, local: Watched) -> Subjects:
 
 
 def _solved(
-    victims: Victims, local: Watched, misfits: list[Misfit], rate: float, hospitals: int = 3, steps: int = STEPS
+    victims: Victims, local: Watched, misfits: list[Misfit], rate: float, hospitals: int = 3, effort: float = 1
 ) -> Score:
     count = sum(map(len, victims.members[:hospitals]))
-    return Score(*victims.judge(solve(misfits, _usual(victims, local), count, rate, steps), slice(count)))
+    return Score(*victims.judge(solve(misfits, _usual(victims, local), count, rate, effort), slice(count)))
