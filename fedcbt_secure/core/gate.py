@@ -100,7 +100,10 @@ class Gate:
         return release
 
     def _sample(self, subjects: Batch, asked: Asked, release: Release) -> Batch:
-        """Secret under DP. Otherwise it follows from the seed, so that a restart changes nothing."""
+        """Secret under DP. Otherwise it follows from the subjects' ids, so that a restart changes nothing.
+
+        Rounds are far easier to solve for an attacker who knows the samples, and ids never leave the hospital.
+        """
         assert isinstance(asked.query, OfRows)
         settings = self._study.settings
         rate = release.sample_rate if settings.is_private else asked.query.sample_rate or release.sample_rate
@@ -110,7 +113,7 @@ class Gate:
             from .randomness import poisson_sample  # SciPy is slow to import
 
             return subjects.take(poisson_sample(len(subjects), rate))
-        seed = [settings.seed, zlib.crc32(asked.label.encode()), self.own.place, subjects.group]
+        seed = [zlib.crc32(asked.label.encode()), *subjects.draws[:4].view(np.uint64).tolist()]
         is_taken = asked.query.always(subjects) if asked.query.always else np.zeros(len(subjects), bool)
         others = np.random.default_rng(seed).permutation(np.flatnonzero(~is_taken))
         is_taken[others[: math.ceil(rate * len(subjects))]] = True  # never fewer by chance

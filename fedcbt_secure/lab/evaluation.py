@@ -123,8 +123,6 @@ def evaluate(
             Strategy("pooled", exact, "pooled", settings if settings.harmonise else None),
         ]
     )
-    if scheduler and is_own(settings.model):
-        raise SettingsError("Your own model is never sent to other machines. Leave out --scheduler.")
     with Runner(out, scheduler=scheduler, observer=observer, has_workers=not is_own(settings.model)) as runner:
         return cross_validate(sites, strategies, folds, seeds, runner, overwrite)
 

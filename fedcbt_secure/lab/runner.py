@@ -46,6 +46,8 @@ class Runner:
         observer: Observer | None = None,
         has_workers: bool = True,
     ) -> None:
+        if scheduler and not has_workers:
+            raise SettingsError("Your own model is never sent to other machines. Leave out --scheduler.")
         self.inherited: Counter[str] = Counter()
         self._out = None if out is None else Path(out)
         self._kept: KeptRuns | None = None

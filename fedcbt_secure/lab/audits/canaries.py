@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...core.accounting import Gaussian, epsilon_of
-from ...core.batches import Batch, Own
+from ...core.batches import Batch, Group, Own
 from ...core.budget import gaussian_mu
 from ...core.course import Asked
 from ...core.gate import Gate
@@ -26,7 +26,6 @@ from ..intervals import Record
 from ..local_study import LocalStudy
 from ..runner import Run, Runner
 from ..sites import Sites
-from .victims import made_up
 
 Array = np.ndarray
 
@@ -108,9 +107,9 @@ def _plant(sites: Sites, settings: Settings, cohorts: Sequence[Cohort], side: in
 
 def _ratios(study: Study, coins: Array, side: int) -> Array:
     """One study. Its canaries are at the first of the fewest honest hospitals that a sum can have."""
-    places = np.flatnonzero(coins).astype(float)[:, None]
+    places = np.flatnonzero(coins)
     held = [places, *[places[:0]] * (study.honest_in_a_sum - 1)]
-    gates = [Gate(study, [made_up(each)], Own(place, LEAST_CELL), Ledger(None)) for place, each in enumerate(held)]
+    gates = [Gate(study, [_canaries(each)], Own(place, LEAST_CELL), Ledger(None)) for place, each in enumerate(held)]
     ratios = np.zeros(side**2)
     for asked in _queries(study, side):
         if isinstance(asked.query, OwnSum):
@@ -124,9 +123,14 @@ def _ratios(study: Study, coins: Array, side: int) -> Array:
     return ratios
 
 
+def _canaries(places: Array) -> Group:
+    """They have no brains. Each one's number stands where its scanner's would."""
+    return Group(0, (), places, (), places, ("",) * len(places), places, places < 0, {}, places, places)
+
+
 def _queries(study: Study, side: int) -> Iterator[Asked]:
     def rows(batch: Batch) -> Outer:
-        left, right = np.divmod(batch.subjects(0).values[:, 0, 0].astype(int), side)
+        left, right = np.divmod(batch.scanners, side)
         return Outer(_TOO_LONG * np.eye(side)[left], np.eye(side)[right])
 
     for (analysis, name), release in study.releases.items():

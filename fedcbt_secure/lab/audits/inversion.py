@@ -10,7 +10,6 @@ from functools import cache
 import numpy as np
 
 from ...analyses.networks import Networks
-from ...core.batches import Batch, Own
 from ...core.course import Asked
 from ...data.subjects import Subjects, edge_ends, numbered
 from ...learning.optimiser import Adam
@@ -21,21 +20,24 @@ Array = np.ndarray
 Misfit = Callable[[Array], Array]
 
 STEPS = 4000
+# Noise of this share of a step shakes the guesses out of false minima.
+_RATE, _HEAT = 0.25, 0.45
 # Shifting whole regions explains most of a misfit and says little about any one subject, so it counts for less.
 _SHIFT_DISCOUNT = 0.9
 
 
-def solve(misfits: Sequence[Misfit], usual: Subjects, count: int, rate: float, effort: float = 1) -> Array:
+def solve(misfits: Sequence[Misfit], usual: Subjects, count: int, effort: float = 1) -> Array:
     """`count` networks [E], in the units of `usual`. The unknowns are regional measures, if those people have any."""
     unknowns = people_like(usual, count).values[:, 0].astype(np.float32)
     ends = incidence(len(usual.regions)) if usual.morphological else None
-    adam, steps = Adam.start(unknowns.size), round(STEPS * effort)
+    adam, steps, random = Adam.start(unknowns.size), round(STEPS * effort), np.random.default_rng(0)
     for step in range(steps):
         signed = unknowns if ends is None else unknowns @ ends
         networks = signed if ends is None else np.abs(signed)
         gradient = sum(each / (np.linalg.norm(each) or 1) for each in (misfit(networks) for misfit in misfits))
         move, adam = adam.step(np.ravel(gradient if ends is None else (gradient * np.sign(signed)) @ ends.T))
-        unknowns = unknowns - np.float32(rate * (1 - step / steps) * move).reshape(unknowns.shape)
+        move = move + _HEAT * random.standard_normal(len(move))
+        unknowns = unknowns - np.float32(_RATE * (1 - step / steps) * move).reshape(unknowns.shape)
     return networks
 
 
@@ -69,7 +71,7 @@ class Pull:
     def of(cls, opened: Opened, networks: Networks) -> "Pull":
         """The query is public, so two made-up subjects show its template and its units."""
         zigzag = (-1) ** np.arange(len(opened.values) - 1)
-        probes = Batch(made_up(1 + 0.5 * np.array([zigzag, -zigzag])), Own(0, 0))
+        probes = made_up(1 + 0.5 * np.array([zigzag, -zigzag]))
         rows, known = rows_of(networks.study, opened.asked, probes), networks.edges(probes, 0)[:, 0].astype(float)
         gaps = rows[:, :-1] / rows[:, -1:]
         unit = (known[0] - known[1]) / (gaps[0] - gaps[1])

@@ -4,7 +4,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from ...core.batches import Batch, Own
 from ...core.course import Asked
 from ...errors import StudyStopped
 from .attack import USE_DP, Attack, Score, Target
@@ -36,7 +35,7 @@ class Steering(Attack):
         count = sum(map(len, victims.members[: -1 if self.is_by_hospital else None]))
         divisor = local.results["scaling"].divisors[0]
         misfit = PullsMisfit(pulls, len(victims.members[0].regions))
-        return Score(*victims.judge(solve([misfit], victims.usual(divisor), count, rate=0.2), slice(count)))
+        return Score(*victims.judge(solve([misfit], victims.usual(divisor), count), slice(count)))
 
 
 class ForgedSums(Steering):
@@ -55,7 +54,7 @@ def steered(local: Watched, liar: str | None, aim: Array | None = None) -> list[
         if not (is_step(asked) and pulls):
             return None
         place = _next_probe(pulls) if aim is None else aim
-        return _LOUD * rows_of(local.study, asked, Batch(made_up(place[None]), Own(0, 0)))[0]
+        return _LOUD * rows_of(local.study, asked, made_up(place[None] * local.results["scaling"].divisors))[0]
 
     with suppress(StudyStopped):
         for opened in local.sums(lie=lie, liar=liar):

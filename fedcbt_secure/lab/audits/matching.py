@@ -14,7 +14,7 @@ from ...learning.compiling import compiled
 from ...learning.distances import l1_distances, l1_distances_backward
 from ...learning.kernel import aligned_zeros, convolve_backward, whole_vectors
 from ...learning.network import Network
-from ...learning.simd import LANES, load, multiply_add, repeat, store, total, where_positive, zero
+from ...learning.simd import LANES, load, multiply_add, repeat, total, where_positive, zero
 
 Array = np.ndarray
 
@@ -93,27 +93,19 @@ def _gradient_for_edges(network: Network, weights: Array, edges: Array) -> Array
 
 @compiled(reorder_sums=True)
 def _add_through_filters(nodes: Array, edges: Array, filters: Array, upstream: Array, out: Array) -> None:
-    """The shapes are those of `learning.kernel`, for layers of one vector's width."""
+    """The shapes are those of `learning.kernel`, for one view, and layers of one vector's width."""
     subjects, regions, inputs = nodes.shape
-    views, edge_count = edges.shape[1:]
-    for_entries = np.empty((inputs, LANES), np.float32)
     for subject in range(subjects):
         x, g, edge = nodes[subject], upstream[subject], 0
         for i in range(1, regions):
             for j in range(i):
-                g_i, g_j = load(g, i * LANES), load(g, j * LANES)
+                g_i, g_j, sums = load(g, i * LANES), load(g, j * LANES), zero()
+                feature = repeat(edges, subject * edges.shape[2] + edge)
                 for channel in range(inputs):
-                    linear = load(filters, (views * inputs + channel) * LANES)
-                    for view in range(views):
-                        feature = repeat(edges, (subject * views + view) * edge_count + edge)
-                        linear = multiply_add(load(filters, (view * inputs + channel) * LANES), feature, linear)
+                    weight = load(filters, channel * LANES)
+                    linear = multiply_add(weight, feature, load(filters, (inputs + channel) * LANES))
                     both_ways = multiply_add(repeat(x, i * inputs + channel), g_j, zero())
                     both_ways = multiply_add(repeat(x, j * inputs + channel), g_i, both_ways)
-                    store(for_entries, channel * LANES, where_positive(linear, both_ways))
-                for view in range(views):
-                    sums = zero()
-                    for channel in range(inputs):
-                        weight = load(filters, (view * inputs + channel) * LANES)
-                        sums = multiply_add(load(for_entries, channel * LANES), weight, sums)
-                    out[subject, view, edge] += total(sums)
+                    sums = multiply_add(where_positive(linear, both_ways), weight, sums)
+                out[subject, 0, edge] += total(sums)
                 edge += 1

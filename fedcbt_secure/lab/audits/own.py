@@ -110,11 +110,13 @@ def _most_exposed(ids: pd.Index, scores: Array, is_member: Array) -> pd.DataFram
 def _aligned(data: HospitalData, saved: Mapping[str, Saved]) -> dict[str, Subjects]:
     """By the study's populations. A hospital may lack some of its groups and views."""
     sites, held = Sites.of([data]), {}
+    if len({each.summary.hemisphere for each in saved.values()}) > 1 and not sites.populations[0].hemisphere:
+        raise DataError("The study has several hemispheres, and the data names none. Give it by hemisphere.")
     for name, each in saved.items():
         summary, wanted = each.summary, _population(each)
         views = [view for view in summary.views if name_key(view) in map(name_key, sites.views)] or summary.views
         for index, own in enumerate(sites.populations):
-            if own.name == name or (own.group == wanted.group and wanted.hemisphere in ("", own.hemisphere)):
+            if own.name == name or (own.group == wanted.group and len({own.hemisphere, wanted.hemisphere} - {""}) < 2):
                 held[name] = sites.parts(index)[0].aligned(summary.regions, views, summary.atlas, "the study")
     if not held:
         raise DataError(
@@ -127,9 +129,7 @@ def _aligned(data: HospitalData, saved: Mapping[str, Saved]) -> dict[str, Subjec
 def _population(saved: Saved) -> Population:
     name, hemisphere = saved.summary.population, saved.summary.hemisphere
     group = name.removesuffix(hemisphere).removesuffix("-")
-    return Population(
-        name=name, group="" if group == "all" else group, hemisphere=hemisphere, regions=saved.summary.regions
-    )
+    return Population(name=name, group=group * (group != "all"), hemisphere=hemisphere, regions=saved.summary.regions)
 
 
 def _holdout(populations: Sequence[Population], given: Mapping[str, Subjects], summary: StudySummary) -> set[str]:
@@ -149,18 +149,9 @@ def _holdout(populations: Sequence[Population], given: Mapping[str, Subjects], s
 
 def _labelled(population: Population, given: Subjects, others: Subjects | None) -> Subjects:
     """Under ids that say whence each subject came."""
-    parts = (
-        {"in": given}
-        if others is None
-        else {"in": given, "out": others.aligned(given.regions, given.views, given.atlas, "the members")}
-    )
-    if others is not None and {row.tobytes() for row in others.values} & {row.tobytes() for row in given.values}:
-        raise DataError(
-            "Some of the non-members are among the study's subjects too. Name only people who were not in it."
-        )
-    return pooled(
-        [
-            replace(part, ids=tuple(f"{side}/{population.group}/{who}" for who in part.ids))
-            for side, part in parts.items()
-        ]
-    )
+    others = others or given.take(slice(0))
+    others = others.aligned(given.regions, given.views, given.atlas, "the members")
+    if {row.tobytes() for row in others.values} & {row.tobytes() for row in given.values}:
+        raise DataError("Some of the non-members are among the study's subjects too. Name only people who were not.")
+    sides = ((f"in/{population.group}/", given), (f"out/{population.group}/", others))
+    return pooled([replace(part, ids=tuple(side + who for who in part.ids)) for side, part in sides])

@@ -21,7 +21,7 @@ from .watching import Opened, Watched
 Array = np.ndarray
 
 _FEWEST_REGIONS = 6
-_ROUNDS_MATCHED, _MADE_UP = 12, 150
+_ROUNDS_MATCHED, _MADE_UP = 16, 200
 
 
 def smallest(target: Target, sites_of: Callable[[Victims], Sites] = lambda each: each.sites, **asked: Any) -> Victims:
@@ -48,7 +48,7 @@ class AtBoundary(Attack):
     def run(self, target: Target) -> Score:
         victims = self.victims(target)
         local = target.study(victims.sites, method="direct", view_means=False)
-        return _solved(victims, local, [_of_steps(local, list(local.sums()))], rate=0.5)
+        return _solved(victims, local, [_of_steps(local, list(local.sums()))])
 
 
 class BelowBoundary(AtBoundary):
@@ -85,7 +85,7 @@ class GradientMatching(Attack):
             rounds.append(Round(weights, each.values[: learner.size] / each.asked.release.sample_rate, sample))
         made_up = people_like(_usual(victims, local), _MADE_UP).edges()[:, 0]
         misfits = [_of_steps(local, sums), RoundsMisfit(learner.network, rounds, made_up)]
-        return _solved(victims, local, misfits, rate=0.2, hospitals=len(names), effort=1 / 8)
+        return _solved(victims, local, misfits, hospitals=len(names), effort=1 / 8)
 
 
 class FromResults(Attack):
@@ -108,7 +108,7 @@ class FromResults(Attack):
         means = [*(to_edges(result[group].view_means[0]) for group in "ab"), result.contrast["effect"]]  # type: ignore[index]
         squares = result.contrast["se"].to_numpy() ** 2 * (term @ term) * (len(term) - 4)
         misfit = MomentsMisfit(weights, np.array(means) / divisor, np.column_stack([site, term]), squares / divisor**2)
-        return Score(*victims.judge(solve([misfit], victims.usual(divisor), len(term), rate=0.3)))
+        return Score(*victims.judge(solve([misfit], victims.usual(divisor), len(term))))
 
 
 def _in_two_groups(victims: Victims) -> Sites:
@@ -125,8 +125,6 @@ def _usual(victims: Victims, local: Watched) -> Subjects:
     return victims.usual(local.results["scaling"].divisors[0])
 
 
-def _solved(
-    victims: Victims, local: Watched, misfits: list[Misfit], rate: float, hospitals: int = 3, effort: float = 1
-) -> Score:
+def _solved(victims: Victims, local: Watched, misfits: list[Misfit], hospitals: int = 3, effort: float = 1) -> Score:
     count = sum(map(len, victims.members[:hospitals]))
-    return Score(*victims.judge(solve(misfits, _usual(victims, local), count, rate, effort), slice(count)))
+    return Score(*victims.judge(solve(misfits, _usual(victims, local), count, effort), slice(count)))

@@ -12,6 +12,7 @@ from ...core.policy import FEWEST_SUBJECTS
 from ...core.settings import HARMONISING, RANGES, Method, Settings
 from ...core.study import MAX_HOSPITALS, Study
 from ...errors import DataError, SettingsError
+from ...learning.own_model import is_own
 from ...nodes.observer import Observer
 from ...secagg.protocol import LEAST_PARTIES
 from ...text import suggestion
@@ -28,7 +29,7 @@ from .tradeoff import sweep
 PARTS = ("leakage", "membership", "epsilon", "tradeoff")
 # A study that is planned without DP is compared with this one, which the manual leads to first.
 DEFAULT_EPSILON = 8.0
-_LEAST_SUBJECTS = 3 * FEWEST_SUBJECTS  # half of them must still make a hospital, even with a holdout
+_LEAST_SUBJECTS = 2 * FEWEST_SUBJECTS  # half of them must still make a hospital
 
 
 @dataclass
@@ -100,7 +101,8 @@ def audit(
     if attacks and "leakage" not in parts:
         raise SettingsError("--attack (attacks) has no effect without the part 'leakage'. Add it.")
     chosen = list(dict.fromkeys(map(attack_named, attacks or ATTACKS)))
-    sites, given = Sites.of(hospitals).as_groups(), Settings.given(settings, {})
+    as_given = Sites.of(hospitals), Settings.given(settings, {})
+    sites, given = as_given[0].as_groups(), as_given[1]
     given = given.changed(covariates=given.covariates or sites.covariates, outcomes=given.outcomes or sites.outcomes)
     local = LocalStudy(sites, given, cohorts=cohorts, least_subjects=FEWEST_SUBJECTS)
     subjects = {name: sum(map(len, each.gate.subjects)) for name, each in local.hospitals.items()}
@@ -114,8 +116,8 @@ def audit(
     private = planned if planned.is_private else _with_dp(planned)
     is_whole = {"leakage", "membership"} <= set(parts) and set(ATTACKS.values()) <= set(chosen)
     found = Audit(local.study, private, subjects, is_whole)
-    with Runner(out, scheduler=scheduler, observer=observer) as runner:
-        runner.claim(overwrite, Sites.of(hospitals), Settings.given(settings, {}), cohorts, list(parts), sweep_options)
+    with Runner(out, scheduler=scheduler, observer=observer, has_workers=not is_own(planned.model)) as runner:
+        runner.claim(overwrite, *as_given, cohorts, list(parts), sweep_options)
         if "leakage" in parts:
             bare = Settings(seed=planned.seed)
             noised = bare.changed(epsilon=private.epsilon, delta=private.delta, colluders=min(2, private.colluders))

@@ -11,10 +11,11 @@ from ...data.subjects import pooled, to_edges
 from ...learning.median import geometric_median
 from ...learning.scaled import Scaled
 from ...learning.scores import correlation, frobenius_distances
-from ...results.records import StudyResult, result_of
+from ...results.records import result_of
 from ..evaluation import check_folds, shared_divisors
 from ..intervals import Record, summarised
 from ..local_study import LocalStudy
+from ..predictor_folds import prediction_scores, predictions_for
 from ..runner import Run, Runner
 from ..sites import Sites
 
@@ -65,18 +66,25 @@ def _costs(sites: Sites, settings: Settings, seed: int, epsilons: Sequence[float
         if one.hemisphere == other.hemisphere and one.group != other.group
     ]
 
-    def learnt(epsilon: float | None) -> tuple[StudyResult, list[np.ndarray]]:
+    def learnt(epsilon: float | None) -> tuple[list[np.ndarray], Record]:
+        """Each population's template, and the predictor's scores."""
         chosen = settings.changed(epsilon=epsilon, protocol=settings.protocol if epsilon else "pairwise", seed=seed)
         local = LocalStudy(training, chosen, least_subjects=FEWEST_SUBJECTS)
         result = result_of(local.study, local.run_unmasked())
-        return result, [to_edges(each.template) for each in result.populations.values()]
+        templates = [to_edges(each.template) for each in result.populations.values()]
+        if not result.predictor:
+            return templates, {}
+        found = [
+            pair for held in test.holdings.values() for pair in predictions_for(local.study, result.predictor, held)
+        ]
+        return templates, prediction_scores(*map(np.concatenate, zip(*found, strict=True)))
 
     def distances(templates: list[np.ndarray]) -> np.ndarray:
         return np.array([frobenius_distances(*pair).mean() for pair in zip(templates, tests, strict=True)])
 
-    (_exact_result, exact), floor_fd, records = learnt(None), distances(floors), []
+    (exact, exact_scores), floor_fd, records = learnt(None), distances(floors), []
     for epsilon in epsilons:
-        _result, noisy = learnt(epsilon)
+        noisy, scores = learnt(epsilon)
         record: Record = {
             "epsilon": epsilon,
             "excess_percent": 100 * np.mean(distances(noisy) / floor_fd - 1),
@@ -85,5 +93,7 @@ def _costs(sites: Sites, settings: Settings, seed: int, epsilons: Sequence[float
         if pairs:
             kept = [correlation(noisy[a] - noisy[b], exact[a] - exact[b]) for a, b in pairs]
             record["group_difference_kept"] = np.mean(kept)
+        for name in scores.keys() & {"r_squared", "auc"}:
+            record |= {name: scores[name], f"{name}_without_dp": exact_scores[name]}
         records.append(record)
     return records

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from ...core.batches import Group
+from ...core.batches import Batch, Group, Own
 from ...data.subjects import Subjects, numbered, pooled
 from ...errors import DataError
 from ...secagg.protocol import LEAST_PARTIES
@@ -94,13 +94,14 @@ def simplest(sites: Sites, regions: int) -> dict[str, Subjects]:
     return held
 
 
-def made_up(networks: Array) -> Group:
+def made_up(networks: Array) -> Batch:
     """Subjects of the attacker's own making, from networks [n, E], to be shown to a query."""
     count, regions = len(networks), round((1 + (1 + 8 * networks.shape[1]) ** 0.5) / 2)
     ids, zeros = numbered("made up", count), np.zeros(count, np.int64)
     subjects = Subjects(networks[:, None], False, numbered("region", regions), ("view",), ids)
     rows = np.arange(count)[:, None]
-    return Group(0, subjects.views, np.arange(1), (subjects,), rows, ids, zeros, zeros > 0, {}, rows[:, :0], zeros)
+    group = Group(0, subjects.views, np.arange(1), (subjects,), rows, ids, zeros, zeros > 0, {}, rows[:, :0], zeros)
+    return Batch(group, Own(0, 0))
 
 
 def _own_direction(networks: Array, common: Array) -> Array:

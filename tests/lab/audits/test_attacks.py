@@ -35,7 +35,7 @@ def test_updates_are_recovered_except_from_cohorts(monkeypatch):
     assert min(recovered(name, sites=sites) for name in ("no-masks", "paper")) >= 0.99
     assert min(recovered(name, sites=sites) for name in ("random-subsets", "single-dropouts")) >= 0.85
     score = ATTACKS["cohorts"]().run(Target(sites, Settings()))
-    assert score.recovered <= score.control + 0.05 < 0.8
+    assert score.recovered == pytest.approx(score.control, abs=0.1) and score.recovered < 0.6
 
 
 def test_a_copied_key_is_stopped_by_the_pairs_secret_and_not_by_the_refusal(monkeypatch):
@@ -103,4 +103,4 @@ def test_matching_rebuilds_a_subject_who_is_alone_in_the_rounds():
     weights = [network.initial_weights(seed) for seed in range(6)]
     rounds = [matching.Round(each, matching._gradients(network, each, subject)[0][0], [True]) for each in weights]
     misfit = matching.RoundsMisfit(network, rounds, inversion.people_like(usual, 100).edges()[:, 0])
-    assert victims.judge(inversion.solve([misfit], usual, 1, 0.15, 0.1), slice(1))[0] == 1
+    assert victims.judge(inversion.solve([misfit], usual, 1, 0.1), slice(1))[0] == 1

@@ -52,6 +52,15 @@ def test_membership_shows_in_each_exact_result_and_is_bounded_with_dp():
         assert all(low <= auc <= high for auc in aucs.values()), aucs
 
 
+def test_a_predictor_has_its_membership_and_its_cost():
+    asked = Settings(predict="age", covariates=["age"], rounds=12, learning_rate=0.05)
+    sweep = {"epsilons": [0.05], "hospital_counts": [3], "repeats": 1}
+    found = audit(consortium(subjects=40, regions=40), asked, parts=["membership", "tradeoff"], **sweep).results
+    exact, private = (each["auc"] for each in found["membership"] if each["target"] == "model")
+    (cost,) = found["tradeoff"]
+    assert exact > 0.65 and private < exact and cost["r_squared"] < cost["r_squared_without_dp"]
+
+
 def test_the_report_of_a_study_without_dp_opens_with_its_verdict_and_claims_no_epsilon(fedcbt, tables):
     options = "--method direct --views thickness --attack copied-key --attack subtraction-hospital --repeats 2"
     printed = fedcbt("audit", *DATA, *options.split(), "--epsilons", 0.5, 8, "--out", "audit")
@@ -89,7 +98,7 @@ def test_a_researchers_attack_is_one_class(fedcbt, tables):
 
 
 def test_hospitals_that_differ_are_audited_too():
-    sites = sites_holding(*[((), ())] * 3, ("a", ["control"]), regions=14)
+    sites = sites_holding(*[((), ())] * 3, ("a", ["case"]), regions=14)
     found = audit(sites, Settings(method="direct"), parts=["leakage", "membership"], attacks=["subtraction"])
     assert "exposed subjects" in plain_findings(found)[0] and found.results["leakage"][0]["recovered"] == 1
 

@@ -70,12 +70,11 @@ def test_a_subject_who_stands_out_stops_a_contrast_and_combat(case, asked):
 
 def test_a_covariate_that_varies_at_one_hospital_shows_its_slopes():
     """This remains without DP, as SECURITY.md says. Nobody sits out, so there is no roll for a peer to write in."""
-    held = changed(HELD, ["site-1", "site-2"], with_covariate("age", lambda part: [30] * len(part)))
-    own = pooled(list(held["site-0"].values()))
-    design = np.column_stack([np.ones(24), np.arange(24) < 7, np.array(own.covariates["age"], float)])
-    slopes = np.linalg.lstsq(design, own.values.reshape(24, -1))[0][-1]
+    own, *others = (pooled(list(each.values())) for each in HELD.values())
+    held = [own, *map(with_covariate("age", lambda part: [30] * len(part)), others)]
+    slopes = np.polyfit(np.array(own.covariates["age"], float), own.values.reshape(24, -1), 1)[0]
     effects = run(held, "age", covariates=["age"], contrast_on="regions").contrast["effect"]
-    assert np.corrcoef(slopes, effects)[0, 1] > 0.95
+    np.testing.assert_allclose(effects, slopes, atol=1e-8)
 
 
 def test_combats_products_are_the_contrasts_own_so_nothing_can_be_subtracted():
@@ -93,7 +92,10 @@ def test_combats_products_are_the_contrasts_own_so_nothing_can_be_subtracted():
 
 def test_three_arms_leave_no_remainder_when_one_site_loses_a_subject():
     held = [
-        {PopulationKey(arm): part.take(slice(place + (site == place == 0), None, 3)) for place, arm in enumerate("abc")}
+        {
+            PopulationKey(arm): part.take(slice(place + 3 * (site == place == 0), None, 3))
+            for place, arm in enumerate("abc")
+        }
         for site, part in enumerate(synthetic_hospitals(3, 19, regions=6, views=1))
     ]
     table = simulate(held, contrast=["a-b", "b-c", "a-c"], method="direct", least_subjects=4).contrast
