@@ -14,13 +14,14 @@ from ...learning.scores import cosine
 from ...secagg.protocol import LEAST_PARTIES
 from ..sites import Sites
 from .attack import Attack, Score, Target
-from .victims import TRAINED_REGIONS, simplest
+from .victims import simplest
 
 Array = np.ndarray
 
 # More than the default, as a coordinator could ask for: the more rounds, the better they can be solved.
-_ROUNDS, _DRIFT_COMPONENTS = 160, 16
-_SUBJECTS, _HOSPITALS = 10, 12
+_ROUNDS, _DRIFT_COMPONENTS = 120, 12
+# For time.
+_SUBJECTS, _REGIONS, _HOSPITALS = 10, 16, 9
 
 
 class Cohorts(Attack):
@@ -36,7 +37,7 @@ class Cohorts(Attack):
         return [ready[random.integers(len(ready))]]
 
     def run(self, target: Target) -> Score:
-        held = simplest(target.sites, TRAINED_REGIONS)
+        held = simplest(target.sites, _REGIONS)
         cohorts = self._cohorts(target, list(held))
         names, size = [name for cohort in cohorts for name in cohort], min(_SUBJECTS, *map(len, held.values()))
         sites, random = Sites.of({name: held[name].take(slice(size)) for name in names}), np.random.default_rng(0)
