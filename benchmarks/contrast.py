@@ -43,7 +43,7 @@ SHARE_OF_POWER = {4: 0.70, 8: 0.88, 50: 0.97}
 def exactness() -> None:
     random = np.random.default_rng(0)
     held = changed(held := abide(), held, with_covariate("hand", lambda part: random.choice(list("ALR"), len(part))))
-    spline = "bs(age, knots=[12, 20])"
+    spline = "cr(age, knots=[12, 20], lower_bound=8, upper_bound=35)"
     for name, data, formula, contrast, term in (
         ("an interaction", held, "group * age + I(age**2) + sex", "group:age", "first:age"),
         ("a spline", held, f"group + {spline} + sex", "asd-control", "first"),
@@ -158,6 +158,13 @@ def _power(name, consortium, contrast="case-control", **settings) -> None:
     means = grouped.mean()
     print(f"{name}, {REPEATS} studies; epsilon 0 is the exact study", means.round(3), sep="\n")
     print("standard errors", grouped.sem().round(3), sep="\n")
+    # A few shuffles decide the share under 0.05, and they are the same in the exact study.
+    excess = {
+        each: grouped.get_group(each)["false"] - grouped.get_group(0)["false"].to_numpy() for each in SHARE_OF_POWER
+    }
+    print(
+        "p under 0.05, beyond the exact study's:", *(f"{own.mean():+.3f} ({own.sem():.3f})" for own in excess.values())
+    )
     for epsilon, row in means.iterrows():
         label = f"{name}, epsilon {epsilon}" if epsilon else f"{name}, exact"
         if ":" not in contrast:

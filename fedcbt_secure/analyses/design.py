@@ -26,8 +26,8 @@ _STEPS, _REACH = 3, 2.5
 _NO_FEATURES = Features("", lambda batch: np.empty((len(batch), 0)), np.empty(0, int))
 _ALONE = (
     "Without DP, the study's sums would show one of this hospital's subjects, who is nearly alone in a category or far "
-    "from everyone in a number. Look for a wrong value, merge rare levels, drop a term, or write a study with "
-    "--epsilon."
+    "from everyone in a number. Look for a wrong value, merge rare levels, drop a term, use spline() for a cubic or "
+    "bs(), or write a study with --epsilon."
 )
 
 Included = Callable[[Batch], Array] | None
