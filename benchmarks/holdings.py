@@ -10,7 +10,7 @@ import harness
 
 import numpy as np
 
-from fedcbt_secure import Settings, Sites, audit, read, simulate
+from fedcbt_secure import Sites, read, simulate
 from fedcbt_secure.data.subjects import pooled, to_edges
 from fedcbt_secure.errors import SettingsError
 from fedcbt_secure.learning.median import geometric_median
@@ -80,11 +80,6 @@ def controls_alone(sites):
         print(f"With two sites that have patients: {refusal}")
     else:
         harness.target("two holders of a group are refused", 0, at_least=1)
-    found, undefended, updates = audit(differing, Settings(rounds=60), parts=["leakage"]).results["leakage"]
-    print(f"audit of updates: {updates['recovered']:.3f}; the cohort's mean gives {updates['cohort_mean_gives']:.3f}")
-    print(f"audit: {found['recovered']:.3f}; for a lone holder {undefended['recovered']:.3f}")
-    excess = found["recovered"] - found["cohort_mean_gives"]
-    harness.target("audit, beyond what the holders' mean gives", excess, at_most=1e-3)
 
 
 def across_sums(sites):

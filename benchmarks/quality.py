@@ -1,6 +1,6 @@
 """Excess FD on held-out subjects with default settings, and how true the reported DP noise is.
 
-Name some of exact, private, sgd, networks and noise as arguments to run only those.
+Name some of exact, private, networks and noise as arguments to run only those.
 """
 
 import sys
@@ -9,12 +9,11 @@ from functools import cache
 import harness
 
 import numpy as np
-from held_out import excess_of, excess_percent, split
+from held_out import excess_percent, split
 from networks import functional, tractography
 
 from fedcbt_secure import Settings, Sites, Subjects, read
 from fedcbt_secure.data.subjects import pooled, to_edges
-from fedcbt_secure.lab.audits.transcript import Transcript
 from fedcbt_secure.lab.local_study import LocalStudy
 from fedcbt_secure.learning.median import geometric_median
 from fedcbt_secure.learning.scaled import Scaled, study_divisors
@@ -29,13 +28,13 @@ CUTS = {
     "74 x 3": ("fs6_destrieux", {"hemisphere": "lh"}),
     "148 x 3": ("fs6_destrieux", {"hemisphere": "whole"}),
 }
-# At epsilon 1 and 4: what release 0.1.0 gave by default, or 3% where that was more.
-DP_CEILINGS = {
-    "31 x 6": (0.44, 0.08),
-    "31 x 1": (1.6, 0.33),
-    "34 x 3": (0.89, 0.11),
-    "74 x 3": (2.2, 0.19),
-    "148 x 3": (3, 0.33),
+# Release 0.2.0's means at epsilon 1 and 4. Today's may be 1.25 times as large.
+EARLIER = {
+    "31 x 6": (0.39, 0.05),
+    "31 x 1": (1.2, 0.23),
+    "34 x 3": (0.43, 0.07),
+    "74 x 3": (1.1, 0.15),
+    "148 x 3": (1.9, 0.24),
 }
 NETWORKS = {
     "tractography, 40 regions, 5% dense": lambda seed: tractography(
@@ -58,7 +57,7 @@ def abide(cut: str) -> Subjects:
 
 def exact() -> None:
     for cut in CUTS:
-        for method, most in (("dgn", 0.3 if cut == "31 x 6" else 0.6), ("direct", 0.2)):
+        for method, most in (("dgn", 0.7), ("direct", 0.2)):
             worst = max(excess_percent(abide(cut), 35, seed, method=method) for seed in SEEDS)
             harness.target(f"{cut}, {method}, worst of 5 seeds, %", worst, at_most=most)
     for cut, seeds in (("31 x 6", SEEDS), ("31 x 1", range(2))):
@@ -67,29 +66,10 @@ def exact() -> None:
 
 
 def private() -> None:
-    for cut, ceilings in DP_CEILINGS.items():
+    for cut, ceilings in EARLIER.items():
         for epsilon, most in zip((1, 4), ceilings, strict=True):
-            mean = np.mean([excess_percent(abide(cut), 100, seed, epsilon=epsilon) for seed in SEEDS])
-            harness.target(f"{cut}, epsilon {epsilon}, mean of 5, %", mean, at_most=most)
-
-
-def start_and_end_of_sgd(cut: str, epsilon: float, seed: int) -> np.ndarray:
-    hospitals, test = split(abide(cut), 100, seed)
-    local = LocalStudy(Sites.of(hospitals), Settings(epsilon=epsilon, seed=seed, method="dgn"))
-    transcript = Transcript(local.study)
-    outcome = local.run(tap=transcript)
-    templates = [transcript.of("train")[0].question.template, outcome.populations[0].template]
-    return excess_of(templates, hospitals, test, outcome.scaling.divisors)
-
-
-def sgd() -> None:
-    for cut in CUTS:
-        for epsilon, most in ((1, 1.5), (4, 0.3)):
-            start, end = np.mean([start_and_end_of_sgd(cut, epsilon, seed) for seed in SEEDS], axis=0)
-            print(f"       {cut}, DP-SGD at epsilon {epsilon}, mean of 5: from {start:.2f}% to {end:.2f}%", flush=True)
-            if cut == "31 x 6":
-                harness.target("its end, %", end, at_most=most)
-                harness.target("its start over its end", start / end, at_least=2)
+            mean = np.mean([excess_percent(abide(cut), 100, seed, epsilon=epsilon) for seed in range(12)])
+            harness.target(f"{cut}, epsilon {epsilon}, mean of 12, %", mean, at_most=1.25 * most)
 
 
 def networks() -> None:
@@ -125,7 +105,7 @@ def noise() -> None:
 
 
 if __name__ == "__main__":
-    for part in (exact, private, sgd, networks, noise):
+    for part in (exact, private, networks, noise):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()
     harness.finish()

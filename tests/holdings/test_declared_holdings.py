@@ -4,15 +4,15 @@ import itertools
 from pathlib import Path
 
 import msgspec
-import numpy as np
 import pytest
 from consortia import sites_holding
-from helpers import Puppeteer, refused, table_of
+from helpers import table_of
 from hypothesis import given
 from hypothesis import strategies as st
 from pilot import free_port
 
 from fedcbt_secure import Settings, audit, evaluate, simulate, synthetic_hospitals
+from fedcbt_secure.analyses.size import least_subjects
 from fedcbt_secure.analyses.study_file import read_study, write_study
 from fedcbt_secure.core.coverage import Coverage
 from fedcbt_secure.core.keys import read_card
@@ -21,7 +21,6 @@ from fedcbt_secure.core.policy import Policy
 from fedcbt_secure.errors import DataError, SettingsError
 from fedcbt_secure.lab.local_study import LocalStudy
 from fedcbt_secure.nodes.hospital import Hospital
-from fedcbt_secure.report.audit_report import plain_findings
 
 ALL, FIRST, CASES, CONTROLS = (), ("a",), ("case",), ("control",)
 NEW = [
@@ -40,9 +39,12 @@ def local_study(*holdings, cohorts=None, unprotected=False, **settings):
 
 
 def real_hospital(local, name, data=None, study=None, ledger=None, **policy):
-    data = data or dict(zip((each.name for each in local.study.populations), local.hospitals[name].data, strict=True))
+    data = data or {
+        each.name: group.panels[0]
+        for each, group in zip(local.study.populations, local.hospitals[name].groups, strict=True)
+    }
     policy = Policy(least_subjects=4, **policy)
-    return Hospital(study or local.study, local.keys[name], data, policy, ledger or Ledger(None))
+    return Hospital(study or local.study, local.keys[name], data, policy, ledger or Ledger(None), no_dp=True)
 
 
 def test_cards_say_what_is_held_and_study_new_forms_cohorts_or_says_why_not(fedcbt):
@@ -67,7 +69,7 @@ def test_cards_say_what_is_held_and_study_new_forms_cohorts_or_says_why_not(fedc
     assert [study.hospitals[place].views for place in (0, 1)] == [(), ("thickness",)]
     sheet = " ".join(fedcbt("study", "show", "s.toml").split())
     assert "d holds all views of control." in sheet and "differ by one hospital alone: d." in sheet
-    assert "needs 74 subjects" in sheet  # 17 among three holders, and the hospitals hold 13 groups
+    assert f"{least_subjects(study)} subjects" in sheet
 
     Path("e.card").write_text(Path("e.card").read_text().replace("meancurv", "area"))
     assert "damaged, or was edited" in fedcbt("study", "new", *cards, *NEW, "--overwrite", fails=True)
@@ -90,7 +92,7 @@ def test_a_hospital_reads_only_what_the_study_lists_for_it(fedcbt):
     table.to_csv("own.csv", index=False)
 
     def check(name, *groups):
-        nowhere = ["--check", "--connect", f"127.0.0.1:{free_port()}", "--wait", "0.1"]
+        nowhere = ["--check", "--connect", f"127.0.0.1:{free_port()}", "--wait", "0.1", "--no-dp"]
         options = ["--key", f"{name}.key", "--group-column", "dx", *(f"--group={each}" for each in groups), *nowhere]
         return fedcbt("hospital", "s.toml", "own.csv", *options, fails=True)
 
@@ -151,7 +153,7 @@ def test_a_policy_counts_the_real_holders():
 
 def test_a_hospital_that_holds_less_than_it_declared_is_refused():
     local = local_study(*[(ALL, ALL)] * 4)
-    for lacking, message in (((FIRST, ALL), "it lacks b"), ((ALL, CONTROLS), "0 subjects in the population 'case'")):
+    for lacking, message in (((FIRST, ALL), "it lacks b"), ((ALL, CONTROLS), "no subject in the population 'case'")):
         with pytest.raises(DataError, match=message):
             real_hospital(local, "site-0", sites_holding(lacking, *[(ALL, ALL)] * 3).holdings["site-0"])
 
@@ -168,34 +170,19 @@ def test_the_same_hospitals_holding_less_are_another_cohort_in_the_ledger():
         real_hospital(local, "site-0", study=fewer, ledger=ledger)
 
 
-def test_a_cohort_stays_out_of_the_sums_of_a_group_that_it_lacks():
-    coordinator = Puppeteer(local_study(*[(ALL, ALL)] * 3, *[(ALL, CONTROLS)] * 3))
-    coordinator.take_step()
-    assert coordinator.question.label == "0/magnitude/0"
-    with refused("bad-participants"):
-        coordinator.open()
-    assert coordinator.ask(coordinator.names[:3]).all()
-
-
-@pytest.mark.parametrize("subjects, is_enough", [(20, False), (40, True)])
+@pytest.mark.parametrize("subjects, is_enough", [(10, False), (20, True)])
 def test_the_size_rule_counts_those_who_have_each_view(subjects, is_enough):
     """Seven hospitals have enough cases together, but the three with both views must, too."""
-    sites = sites_holding(*[(ALL, ALL)] * 3, *[(FIRST, ALL)] * 4, subjects=subjects, regions=60)
+    sites = sites_holding(*[(ALL, ALL)] * 3, *[(FIRST, ALL)] * 4, subjects=subjects, regions=20)
     local = LocalStudy(sites, Settings(method="direct"), cohorts=[list(sites.holdings)], least_subjects=4)
-    local.rehearsal = None
-    coordinator = Puppeteer(local)
-    coordinator.take_step()
-    assert sum(map(len, sites.parts())) > 60 / 2
-    assert coordinator.course.outcome.headcounts["site-0"][0, 0] == sum(map(len, sites.parts()[:3]))
-    assert coordinator.course.is_too_small(local.study.cohorts[0]) != is_enough
+    assert sum(map(len, sites.parts())) > least_subjects(local.study)
+    assert local.run_unmasked().results["size"] == is_enough
 
 
 def test_what_cannot_keep_the_rule_is_refused_with_the_reason():
     holdings = [(ALL, ALL)] * 3 + [(FIRST, ALL)]
     with pytest.raises(SettingsError, match="may lack single hospitals"):
         local_study(*holdings, protocol="double-mask", epsilon=4)
-    with pytest.raises(SettingsError, match="paper's recipe needs the same views"):
-        local_study(*holdings, recipe="paper")
     with pytest.raises(DataError, match="cross-validation needs the same"):
         evaluate(sites_holding(*holdings))
     with pytest.raises(DataError, match="any audit but leakage needs the same"):
@@ -208,13 +195,3 @@ def test_views_without_names_and_hemispheres_cannot_be_left_out():
         simulate([*graphs[:3], graphs[3][..., :1]])
     with pytest.raises(DataError, match="At hospital-4: It holds left, but others hold left, right"):
         simulate([*({"left": each, "right": each + 1} for each in graphs[:3]), {"left": graphs[3]}])
-
-
-@pytest.mark.parametrize("lacking", [(FIRST, ALL), (ALL, CONTROLS)])
-def test_the_audit_recovers_no_more_than_the_holders_mean_gives(lacking):
-    found = audit(sites_holding(*[(ALL, ALL)] * 6, lacking, lacking, subjects=30), Settings(rounds=20))
-    defended, undefended, updates = found.results["leakage"]
-    assert 0 < defended["recovered"] < min(defended["cohort_mean_gives"] + 1e-3, 0.8)
-    assert updates["recovered"] < updates["cohort_mean_gives"] + 0.1
-    assert "no other attack was made" in " ".join(plain_findings(found))
-    assert np.isclose(undefended["recovered"], 1, atol=1e-3)

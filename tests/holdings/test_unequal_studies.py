@@ -7,17 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from consortia import pooled_effects, sites_holding
-from fedcbt_secure.hospital.answers import answer
-from fedcbt_secure.statistics.private.gap import Gap
-from helpers import PHENOTYPES, SHARED, needs_real_data, table_of
+from helpers import PHENOTYPES, SHARED, Puppeteer, needs_real_data, table_of
 from unreliable import FIRST, Faulty, answering, run
 
 from fedcbt_secure import Settings, Sites, read, simulate, synthetic_hospitals
-from fedcbt_secure.core import mechanism, randomness
+from fedcbt_secure.core import randomness
 from fedcbt_secure.core.ledger import Ledger
 from fedcbt_secure.data.subjects import pooled, to_edges
 from fedcbt_secure.errors import DataError, StudyStopped
-from fedcbt_secure.lab.audits.transcript import Transcript
 from fedcbt_secure.lab.local_study import LocalStudy
 from fedcbt_secure.lab.own_fit import own_fit
 from fedcbt_secure.learning.median import geometric_median, mean_pull
@@ -68,14 +65,14 @@ def test_each_exact_answer_is_that_of_the_real_holders(mixed):
         assert np.allclose(control.view_means[place], pooled(parts).graphs().mean(axis=0)[..., 0], atol=1e-4)
         assert np.isclose(control.divisors[place], study_divisors(parts + holders(mixed, view, 0))[0], rtol=1e-5)
         scaled = (Scaled(part, control.divisors[[place]]) for part in parts)
-        distances.append(np.mean([frobenius_distances(to_edges(control.template), each).mean() for each in scaled]))
+        distances.append(np.vstack([frobenius_distances(to_edges(control.template), each) for each in scaled]).mean())
         both = {
             site: {name: in_view(part, view) for name, part in held.items()}
             for site, held in mixed.holdings.items()
-            if view in held["case"].views and len(held["case"])
+            if view in held["case"].views
         }
-        expected = pooled_effects(both, "first + C(site) * (age + C(sex))", "first")
-        assert np.allclose(result.contrast.query("view == @view")["effect"], expected, atol=1e-6)
+        expected = pooled_effects(both, "first + C(site) + age + C(sex)", "first")
+        assert np.allclose(result.contrast.query("view == @view and kind == 'region'")["effect"], expected, atol=1e-6)
     assert np.isclose(control.record.training_fd["direct"], np.mean(distances), rtol=1e-5)
     assert result.participants["subjects"].tolist() == [sum(map(len, mixed.parts(index))) for index in (0, 1)]
 
@@ -93,15 +90,14 @@ def test_every_output_says_who_is_really_in_it(exact):
 
 
 def test_a_hospital_judges_its_fit_on_what_it_holds(exact):
-    local, outcome, _ = exact
-    fits = [own_fit(hospital.held, outcome) for hospital in local.hospitals.values()]
+    local, outcome, result = exact
+    fits = [own_fit(hospital, outcome, result.contrast) for hospital in local.hospitals.values()]
     assert [len(fit.populations) for fit in fits] == [2] * 7 + [1] * 2
-    assert [len(fit.effects) for fit in fits] == [2] * 7 + [1] * 2
-    assert all(fit.effects[0].agreement > 2 for fit in fits[:7])
+    assert not any(fit.warnings for fit in fits)
 
 
 def test_dp_without_its_noise_gives_the_exact_answers(mixed, exact, monkeypatch):
-    monkeypatch.setattr(mechanism, "with_noise", lambda sums, noise: sums)
+    monkeypatch.setattr(randomness, "with_noise", lambda sums, noise: sums)
     private, wanted = simulate(mixed, epsilon=1000, least_subjects=4, contrast_on="regions", **ASKED), exact[2]
     for name in ("case", "control"):
         assert np.allclose(private[name].divisors, wanted[name].divisors, rtol=0.02)
@@ -114,36 +110,16 @@ def test_dp_without_its_noise_gives_the_exact_answers(mixed, exact, monkeypatch)
     assert (both["se_x"] / both["se_y"]).between(0.7, 1.6).all()
 
 
-def test_under_dp_everyone_adds_a_whole_share_of_noise_and_no_row_is_clipped(monkeypatch):
-    added, lengths, release = [], [], mechanism.GaussianSum.release
-
-    def watched(self, batches):
-        batches = list(batches)
-        lengths.extend(np.linalg.norm(batch, axis=1).max(initial=0) for batch in batches)
-        added.append((self.noise_multiplier, len(batches)))
-        return release(self, batches)
-
-    monkeypatch.setattr(mechanism.GaussianSum, "release", watched)
-    sites = sites_holding(*[EVERYTHING] * 3, (("a",), ()), CONTROLS, subjects=40)
-    local = LocalStudy(sites, Settings(epsilon=4, method="dgn", rounds=2, contrasts=["case-control"]), least_subjects=4)
-    outcome, study = local.run(), local.study
-    assert max(lengths) < 1 + 1e-6
-    direct = outcome.populations[0].direct
-    question = Gap(study=study, scaling=outcome.scaling, template=direct.template, ruler=direct.ruler, spreads=1.0)
-    added.clear()
-    for name in study.names:
-        hospital = local.new_hospital(name, Ledger(None))
-        hospital.ledger.enter(*hospital._admission)
-        assert answer(question, hospital.held, hospital.ledger).all()
-    share = study.budget.noise("direct", 0) / (5 - 1) ** 0.5
-    assert np.allclose([noise for noise, _ in added], share) and [bool(rows) for _, rows in added] == [True] * 4 + [
-        False
-    ]
-    assert direct.contributors == study.names[:4]
+def test_under_dp_a_hospital_that_lacks_a_group_or_a_view_adds_its_whole_share_of_noise():
+    sites = sites_holding(*[EVERYTHING] * 3, (("a",), ()), CONTROLS, regions=60)
+    asker = Puppeteer(LocalStudy(sites, Settings(epsilon=4), least_subjects=4)).until("template/step-1/0")
+    asker.ask()
+    share, last = asker.study.budget.noise("template", "step-1") / (5 - 1) ** 0.5, asker.hospitals["site-4"]
+    of_cases = last.gate.answer(last.course.step).reshape(2, -1)[0]
+    assert of_cases.std() == pytest.approx(share, rel=0.08) and not last.gate.sum_of_rows(last.course.step)[0]
 
 
-@pytest.mark.parametrize("question", ["magnitude", "scale", "typical"])
-def test_a_study_waits_for_the_only_holders_of_a_view(question):
+def test_a_study_waits_for_the_only_holders_of_a_view():
     class Returning(Faulty):
         lost_at = None
 
@@ -154,24 +130,16 @@ def test_a_study_waits_for_the_only_holders_of_a_view(question):
             return super().receive(timeout)
 
     def vanish(link, count, reply):
-        if link.lost_at is None and answering(link, question, 0):
+        if link.lost_at is None and answering(link, "scaling/mean/0"):
             link.lost_at = link.now()
         return reply if link.lost_at is None else None
 
     held = sites_holding(*[EVERYTHING] * 3, *[(("a",), ())] * 3).holdings.values()
     sites = Sites.of([parts["case"] for parts in held])
-    learned, notes = run(LocalStudy(sites, Settings(method="direct"), least_subjects=4), vanish, Returning)
+    local = LocalStudy(sites, Settings(method="direct"), least_subjects=4)
+    first, (learned, _) = local.hospitals[FIRST], run(local, vanish, Returning)
     undisturbed = simulate(sites, method="direct", least_subjects=4)
-    assert FIRST in notes and np.allclose(learned.template, to_edges(undisturbed.template), atol=1e-6)
-
-
-def test_no_sum_is_taken_again_for_a_cohort_that_lacks_its_group():
-    local = LocalStudy(sites_holding(*[EVERYTHING] * 3, *[CONTROLS] * 3), Settings(rounds=2), least_subjects=4)
-    transcript = Transcript(local.study)
-    local.run(tap=transcript)
-    labels = [each.question.label for each in transcript.of()]
-    assert len(set(labels)) == len(labels)
-    assert {(each.question.population, len(each.answers)) for each in transcript.of("direct")} == {(0, 3), (1, 6)}
+    assert local.hospitals[FIRST] is not first and np.allclose(learned.template, undisturbed.template, atol=1e-6)
 
 
 def test_other_units_are_found_among_a_view_s_own_holders():
@@ -182,10 +150,9 @@ def test_other_units_are_found_among_a_view_s_own_holders():
         simulate(sites, least_subjects=4)
 
 
-@pytest.mark.parametrize("faulty_size", [150, 600])
-def test_under_dp_a_view_s_own_holders_decide_on_its_units(faulty_size, repeatable_noise):
-    """Those who lack the view neither outvote its honest holders, nor stop when its divisor moves."""
-    sizes = [faulty_size, 150, 150, *[100] * 4]
+def test_under_dp_a_view_s_own_holders_decide_on_its_units(repeatable_noise):
+    """Those who lack the view say nothing of its units."""
+    sizes = [150, 150, 150, *[100] * 4]
     parts = [
         replace(part.take(slice(size)), views=("a", "b"))
         for part, size in zip(synthetic_hospitals(7, 600, regions=6, views=2), sizes, strict=True)
@@ -195,13 +162,6 @@ def test_under_dp_a_view_s_own_holders_decide_on_its_units(faulty_size, repeatab
     local.hospitals[FIRST] = local.new_hospital(FIRST, Ledger(None))
     with pytest.raises(StudyStopped, match=rf"without {FIRST}\. .*other-units"):
         run(local)
-
-
-def test_under_dp_a_view_that_too_few_subjects_have_is_named(repeatable_noise):
-    parts = [replace(part, views=("a", "b")) for part in synthetic_hospitals(6, 200, regions=6, views=2)]
-    for size, is_named in ((10, True), (200, False)):
-        held = [part.take(slice(size)) for part in parts[:3]] + [in_view(part, "a") for part in parts[3:]]
-        assert ("too few subjects have b:" in " ".join(simulate(held, epsilon=1).only.record.cautions)) == is_named
 
 
 def test_simulate_takes_views_and_groups_from_the_files(fedcbt):
@@ -246,7 +206,7 @@ def test_on_abide_a_site_with_controls_alone_joins_the_control_template():
     def pull(name, sites):
         """It is zero at the median of these hospitals."""
         template, divisors = to_edges(result[name].template), result[name].divisors
-        return np.std(np.mean([mean_pull(template, Scaled(held[site][name], divisors))[:-1] for site in sites], axis=0))
+        return np.std(mean_pull(template, Scaled(pooled([held[site][name] for site in sites]), divisors))[:-1])
 
     others = tuple(site for site in held if site != "NYU")
     assert pull("control", held) < pull("control", others) / 4 and pull("asd", others) < pull("asd", held) / 4

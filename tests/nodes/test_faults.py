@@ -247,7 +247,7 @@ BAD_MESSAGES = [
 
 @pytest.mark.parametrize(("code", "spoil"), BAD_MESSAGES)
 def test_a_bad_hospital_is_named_and_the_other_cohort_finishes(code, spoil):
-    learned, notes = without_the_first_cohort(small_study(6, rounds=3, method="dgn"), from_round(1, spoil))
+    learned, notes = without_the_first_cohort(small_study(6, rounds=4, method="dgn"), from_round(1, spoil))
     assert f"[{code}]" in notes and "hospital-1 is left out" in notes
     assert learned.record.template_from == SECOND_COHORT
 
