@@ -53,6 +53,11 @@ def wait_for(condition, seconds=120):
         time.sleep(0.02)
 
 
+def draw_blank_figures(monkeypatch):
+    """Matplotlib is slow, and not safe in threads."""
+    monkeypatch.setattr("fedcbt_secure.report.drawing.rendered", lambda *_, **__: (b"<svg/>", b"png"))
+
+
 class Pilot:
     def __init__(self, folder, hospitals=3, subjects=12, regions=8, views=2, **settings):
         self.folder, self.port, self.running = folder, free_port(), {}
@@ -87,9 +92,9 @@ class Pilot:
                 self.running[name] = subprocess.Popen(command, cwd=self.folder, env=environment, stdout=log, stderr=log)
 
     def run_in_threads(self, monkeypatch):
-        """The same commands in this process, which saves each its imports. Figures are left out."""
+        """The same commands in this process, which saves each its imports."""
         parsed = [build_parser().parse_args([*self.arguments(name), "--wait", "60"]) for name in self.keys]
-        monkeypatch.setattr("fedcbt_secure.report.page.Page.figure", lambda *_, **__: None)  # not safe in threads
+        draw_blank_figures(monkeypatch)
         with ThreadPoolExecutor(len(parsed)) as threads:
             list(threads.map(lambda options: options.run(options), parsed))
 

@@ -99,16 +99,19 @@ def _cell(text: str) -> str | float:
     return text
 
 
+def _tensors(content: bytes) -> dict[str, Any]:
+    """JSON in the metadata, or in a tensor of bytes, is compared as JSON."""
+    texts = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__", {})
+    tensors = safetensors.numpy.load(content)
+    held = {name: each.tobytes() for name, each in tensors.items() if each.dtype == np.uint8}
+    held |= {f"metadata {name}": text.encode() for name, text in texts.items()}
+    return tensors | {name: json.loads(text) if text.startswith(b'{"') else text for name, text in held.items()}
+
+
 _READERS: dict[str, Callable[[bytes], Any]] = {
     ".json": json.loads,
     ".csv": _table,
     ".npy": lambda content: np.load(io.BytesIO(content), allow_pickle=False),
     ".npz": lambda content: dict(np.load(io.BytesIO(content), allow_pickle=False)),
-    ".safetensors": lambda content: safetensors.numpy.load(content) | _metadata(content),
+    ".safetensors": _tensors,
 }
-
-
-def _metadata(content: bytes) -> dict[str, Any]:
-    """Each text that holds JSON is compared as JSON."""
-    texts = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__", {})
-    return {"metadata": {key: json.loads(text) if text[:1] in ("[", "{") else text for key, text in texts.items()}}

@@ -38,7 +38,7 @@ from .differences import differences
 
 _SHOWN_A_FILE = 3
 # What only a hospital or a simulation adds, for its own use.
-_OWN = ("this-hospital", SITES_PAGE, harmonised.FIT)
+_OWN = ("this-hospital", SITES_PAGE, "figures/forest", harmonised.FIT)
 _PAGES, _FIGURES = (".html",), (".svg", ".png")
 _LIKE_RESULTS = (".csv", ".json", ".npy", ".npz", ".safetensors", *_PAGES, *_FIGURES)
 _EMBEDDED = re.compile(rb"base64,[A-Za-z0-9+/=]+")
@@ -184,7 +184,7 @@ class _Verifying:
             return
         from ..report.study_report import build_report  # matplotlib is slow to import
 
-        for name in (*self._files, *(name for name in published if name == own_notes.NAME)):
+        for name in (*self._files, *(name for name in published if name in (own_notes.NAME, SITES_PAGE))):
             shutil.copyfile(self._folder / name, self._scratch / name)
         build_report(self._scratch, has_figures=any(name.endswith(_FIGURES) for name in published))
         stated = self._stated_versions()
@@ -193,9 +193,8 @@ class _Verifying:
             self._limits.append(
                 "The figures were drawn with other versions of Matplotlib or NumPy, and are not checked."
             )
-        for name in (
-            name for name in _files_in(self._scratch) if name in published and name.endswith(_PAGES + _FIGURES)
-        ):
+        drawn = (name for name in _files_in(self._scratch) if name.endswith(_PAGES + _FIGURES))
+        for name in (name for name in drawn if name in published and not name.startswith(_OWN)):
             found, due = ((folder / name).read_bytes() for folder in (self._folder, self._scratch))
             if draws_alike or name.endswith(_PAGES):
                 self._files.append(name)

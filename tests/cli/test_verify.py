@@ -9,10 +9,11 @@ import msgspec
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import small_sites
+from helpers import small_sites, table_of
+from pilot import draw_blank_figures
 
 import fedcbt_secure
-from fedcbt_secure import FedCBTError, simulate, verify
+from fedcbt_secure import FedCBTError, simulate, synthetic_hospitals, verify
 from fedcbt_secure.analyses.study_file import read_study
 from fedcbt_secure.core.entries import Proposed, Summed, decode_entry, encode_entry
 from fedcbt_secure.files import write_checked_json
@@ -76,6 +77,17 @@ def test_an_honest_folder_verifies_and_is_left_as_it_was(copy, fedcbt, kind):
     assert ("epsilon 8 at delta" if kind == "dp" else "no differential privacy") in said and "a simulation" in said
     assert before == {path: path.read_bytes() for path in folder.iterdir()}
     assert {"template.npy", "template.csv", "summary.json"} <= set(fedcbt_secure.verify(str(folder)).files)
+
+
+@pytest.mark.parametrize("protection", [["--harmonise", "--rounds", "2"], ["--epsilon", "50", "--rounds", "2"]])
+def test_every_kind_of_result_verifies(fedcbt, monkeypatch, protection):
+    draw_blank_figures(monkeypatch)
+    random = np.random.default_rng(0)
+    for name, subjects in zip("abcd", synthetic_hospitals(4, 40, regions=5, views=1), strict=True):
+        table_of(subjects).assign(age=random.uniform(20, 60, 40), dx=["x", "y"] * 20).to_csv(f"{name}.csv", index=False)
+    asked = "--group-column dx --group x=x --group y=y --covariate age --contrast x-y --norms --predict age"
+    fedcbt("simulate", "a.csv", "b.csv", "c.csv", "d.csv", *asked.split(), *protection, "--out", "all")
+    assert {"contrast.csv", "norms.safetensors", "report.html"} <= set(verify("all").files)
 
 
 def _nudged(path, factor):

@@ -32,7 +32,7 @@ def freeze(kind, folder):
         pilot.options[name][0] = f"{name}.csv"
     with pytest.MonkeyPatch.context() as patch:
         pilot.run_in_threads(patch)
-    shutil.copytree(COORDINATOR, HERE / kind, ignore=shutil.ignore_patterns("*.html", ".lock", ".fedcbt"))
+    shutil.copytree(COORDINATOR, HERE / kind, ignore=shutil.ignore_patterns("*.html", "figures", ".lock", ".fedcbt"))
     with contextlib.closing(sqlite3.connect("hospital-1.ledger")) as ledger:
         (HERE / kind / "a.ledger.sql").write_text("\n".join([*ledger.iterdump(), f"PRAGMA user_version = {FORMAT};\n"]))
     return f"{kind} {pilot.study.fingerprint}\n"
