@@ -83,7 +83,7 @@ def simulate(
             settings = settings.changed(**{name: getattr(sites, name)})
     local = LocalStudy(sites, settings, cohorts=cohorts, least_subjects=least_subjects, device=device)
     absences = Absences.given(slow, absent)
-    schedule = absences and absences.schedule(local.study)
+    schedule = absences.schedule(local.study) if absences else None
     for folder in (out, save_harmonised):
         if folder is not None:
             claim_folder(Path(folder), overwrite)

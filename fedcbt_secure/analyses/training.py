@@ -123,10 +123,12 @@ class LocalEpochs(Trainer):
         changes = [np.zeros(size) for size in self.sizes]
         for panel, (learner, weights) in enumerate(models[group.group]):
             assert isinstance(learner, DGNLearner)
+            if weights is None or not len(subjects):
+                continue
             random = np.random.default_rng([settings.seed, done, group.own.place, group.group, panel])
             forward, edges = forward_on(learner.network, group.own.device), partial(_edges, learner, subjects)
             view_weights = _view_weights(learner, subjects) if self.recipe.is_published else None
-            for _ in range(settings.epochs if weights is not None and len(subjects) else 0):
+            for _ in range(settings.epochs):
                 now = (weights + self._rate(done) * changes[panel]).astype(np.float32)
                 gradient = snl_gradient(partial(forward, now), edges, len(subjects), random, view_weights)
                 move, adams[panel] = adams[panel].step(-gradient)
@@ -155,7 +157,7 @@ def _edges(learner: DGNLearner, subjects: Batch, rows: Array) -> Array:
 def _view_weights(learner: DGNLearner, subjects: Batch) -> Array:
     """The paper's: the largest of a hospital's mean edge weights over each view's. Zero for a view that it lacks."""
     means = np.ma.masked_invalid(learner.networks.view_means(subjects) / learner.networks.divisors).mean(axis=0)
-    return np.ma.filled(means.max() / means, 0) if len(subjects) else np.zeros(0)
+    return np.ma.filled(means.max() / means, 0)
 
 
 class Training(Analysis):

@@ -32,7 +32,7 @@ def run(options: argparse.Namespace) -> None:
     import msgspec
 
     from ..lab.evaluation import evaluate
-    from .loading import sites_from
+    from .loading import sites_from, with_target
     from .progress import Progress
 
     if options.template:
@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> None:
     unsteady = {name: value for name in ("slow", "absent") if (value := getattr(options, name))}
     with Progress() as progress:
         evaluation = evaluate(
-            sites_from(options),
+            sites_from(with_target(options)),
             settings,
             folds=folds,
             seeds=seeds,

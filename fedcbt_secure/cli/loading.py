@@ -33,6 +33,14 @@ def reading_like(atlas: str, views: Sequence[str], hemispheres: set[str]) -> dic
     return {"atlas": None if atlas == "custom" else atlas, "views": views, "hemisphere": hemisphere or None}
 
 
+def with_target(options: argparse.Namespace) -> argparse.Namespace:
+    """What is to be predicted is read from the column of its name, unless --covariate gives another."""
+    name = getattr(options, "predict", None)
+    if name in (None, "group", *dict(options.covariate)):
+        return options
+    return argparse.Namespace(**vars(options) | {"covariate": [*options.covariate, (name, name)]})
+
+
 def sites_from(
     options: argparse.Namespace,
     *,

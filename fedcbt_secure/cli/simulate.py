@@ -29,14 +29,14 @@ def run(options: argparse.Namespace) -> None:
     from ..files import refuse_overwrite
     from ..results.folder import SITES_PAGE
     from ..results.harmonised import require_harmonising
-    from .loading import sites_from
+    from .loading import sites_from, with_target
     from .progress import Progress
 
     study = study_to_rehearse(options.study) if options.study else None
     settings = shared.settings_from(options, study.settings if study else None)
     require_harmonising(settings, options.save_harmonised, options.scanner_column)
     refuse_overwrite(options.out, options.overwrite)
-    sites = sites_from(reading_for(study, options) if study else options, may_differ=True)
+    sites = sites_from(reading_for(study, options) if study else with_target(options), may_differ=True)
     subjects = min(sum(map(len, sites.parts(index))) for index in range(len(sites.populations)))
     with Progress(subjects=subjects) as progress:
         result = simulate(

@@ -115,7 +115,13 @@ HARMONISING = {
 }
 ALL_MEANINGS = MEANINGS | QUESTIONS | HARMONISING
 # Options of the commands, whose settings hold several of them.
-_PLURALS = {"contrast": "contrasts", "formula": "formulas", "range": "ranges", "outcome": "outcomes", "analysis": "analyses"}
+_PLURALS = {
+    "contrast": "contrasts",
+    "formula": "formulas",
+    "range": "ranges",
+    "outcome": "outcomes",
+    "analysis": "analyses",
+}
 
 
 class _KnownKeywords(msgspec.StructMeta):
@@ -236,6 +242,8 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
             raise SettingsError(f"Name a model as linear, graph or FILE.py:CLASS, not as {shown(self.model)}.")
         if self.widths and self.predict and self.model != "graph" and self.method != "dgn":
             raise SettingsError("--widths (widths) has no effect on this model. Add --model graph.")
+        if self.predict and self.method != "dgn" and (self.epochs, self.recipe) != (1, "default"):
+            raise SettingsError("--epochs and --recipe have no effect on a predictor. For a DGN too, add --method dgn.")
         if self.predict and self.holdout is None:
             msgspec.structs.force_setattr(self, "holdout", 0.2)
 
@@ -310,7 +318,10 @@ def _names(what: str, given: object) -> tuple[str, ...]:
     if not isinstance(names, Iterable) or isinstance(names, Mapping):
         raise SettingsError(f"Give the {what} as a list of names, not as {shown(given)}.")
     names = tuple(names)
-    if not all(isinstance(name, str) and 0 < len(name.strip()) <= (1000 if what == "formulas" else 161) and name.isprintable() for name in names):
+    if not all(
+        isinstance(name, str) and 0 < len(name.strip()) <= (1000 if what == "formulas" else 161) and name.isprintable()
+        for name in names
+    ):
         raise SettingsError(f"Each of the {what} must be a short, printable name.")
     if not len(set(names)) == len(names) <= most:
         raise SettingsError(f"A study takes up to {most} {what}, each named once.")

@@ -25,6 +25,7 @@ from ..learning.scaled import Scaled, study_divisors
 from ..nodes.observer import Observer
 from ..results.folder import read_result
 from ..results.records import result_of
+from ..results.training import method_of
 from .absences import Absences
 from .counterparts import counterparts
 from .declarations import with_declarations
@@ -226,9 +227,9 @@ def shared_divisors(sites: Sites) -> np.ndarray:
 def learn_fold(sites: Sites, split: tuple[int, int, int], strategy: Strategy) -> list[list[np.ndarray]]:
     """Templates by population: one for all hospitals, or one for each. Test subjects are dropped first."""
     training, _ = fold_of(sites, split, strategy.harmonised_by)
-    outcomes = [outcome for _, outcome in _studies(training, strategy, strategy.settings.changed(seed=split[2]))]
+    studies = list(_studies(training, strategy, strategy.settings.changed(seed=split[2])))
     return [
-        [[*templates_of(outcome.results, index).values()][-1] for outcome in outcomes]
+        [templates_of(outcome.results, index)[method_of(study, outcome, index)] for study, outcome in studies]
         for index in range(len(sites.populations))
     ]
 
@@ -250,7 +251,7 @@ def _studies(training: Sites, strategy: Strategy, settings: Settings) -> Iterato
             unprotected=strategy.who != "cohorts",
             divisors=divisors,
         )
-        yield local.study, local.run(schedule=strategy.absences and strategy.absences.schedule(local.study))
+        yield local.study, local.run(schedule=strategy.absences.schedule(local.study) if strategy.absences else None)
 
 
 def _predict_fold(sites: Sites, split: tuple[int, int, int], strategy: Strategy) -> Record:

@@ -11,7 +11,10 @@ from .sites import Held
 
 def fold_settings(settings: Settings) -> Settings:
     """The fold is the test, so the study keeps back as few as it can."""
-    return settings.changed(holdout=RANGES["holdout"][1], view_means=False, method="direct")
+    widths = settings.widths if settings.model == "graph" else ()
+    return settings.changed(
+        widths=widths, holdout=RANGES["holdout"][1], view_means=False, method="direct", epochs=1, recipe="default"
+    )
 
 
 def predictions_for(study: Study, predictor: TrainedPredictor, held: Held) -> list[tuple[np.ndarray, np.ndarray]]:
