@@ -41,6 +41,10 @@ class Progress(Observer):
         )
         if study.settings.rounds and not any(each.is_round for each in study.releases.values()):
             self.note("This study trains no DGN, so --rounds has no effect. For one, add --method dgn.")
+        if study.settings.is_private and self._subjects:
+            from ..report.forecast import expected_noise
+
+            self.note(expected_noise(study, self._subjects, is_total=False))
 
     def attendance(self, text: str) -> None:
         if self._shows_attendance:
