@@ -64,6 +64,7 @@ def cpu_of_abide(source: Path, folder: Path, privacy: str) -> float:
         f"hospital study.toml {DATA} --select SITE_ID={site} --key {site}.key {consent} --out {site}"
         for site in SITES.split()
     ]
+    subprocess.run([sys.executable, "-m", "compileall", "-q", source / "fedcbt_secure"], check=True)  # as installed
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     with ExitStack() as stack, (folder / "log").open("w") as log:
         processes = [subprocess.Popen(command(each), stdout=log, stderr=log, **where) for each in commands]

@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 from ..core.study import Study
 from ..nodes.observer import Observer
+from ..report.forecast import expected_noise
 from ..results.consent import is_protected, temporal_effect
 from ..text import printable
 from .logs import is_unattended
@@ -42,8 +43,6 @@ class Progress(Observer):
         if study.settings.rounds and not any(each.is_round for each in study.releases.values()):
             self.note("This study trains no DGN, so --rounds has no effect. For one, add --method dgn.")
         if study.settings.is_private and self._subjects:
-            from ..report.forecast import expected_noise
-
             self.note(expected_noise(study, self._subjects, is_total=False))
 
     def attendance(self, text: str) -> None:

@@ -28,7 +28,7 @@ Array = np.ndarray
 _LEFTWARD, _RIGHTWARD = ("rostralanteriorcingulate", "transversetemporal"), ("parsorbitalis", "inferiorparietal")
 _USUAL_RATIOS = {"lh": (-1.15, -0.75), "rh": (-1.65, -1.21)}
 # ABIDE's sites stay within these three, also in thickness alone.
-_CLEARLY_NEARER, _OPPOSITE, _FAR_OFFSET = 0.77, -0.3, 1.6
+_CLEARLY_NEARER, _OPPOSITE, _UNLIKE = 0.77, -0.3, 0.5
 # In standard errors. A hospital that has no effect at all passes this once in 160 studies.
 _OPPOSED = -2.5
 _USABLE_ERROR = 0.1  # a noisier DP template is far from every hospital
@@ -55,6 +55,10 @@ class _Typical:
     own: Array
     others: Array
     offset: float
+
+    @property
+    def is_unlike(self) -> bool:
+        return self.offset > 0.7 and correlation(self.own, self.others) < _UNLIKE
 
 
 def own_fit(
@@ -83,7 +87,7 @@ def own_fit(
                 }
             )
     warnings = list(_swapped_hemispheres(hospital, typical, mirrored))[:1]
-    if far := [study.populations[index].name for index, each in typical.items() if each.offset > _FAR_OFFSET]:
+    if far := [study.populations[index].name for index, each in typical.items() if each.is_unlike]:
         warnings.append(f"In {far[0]}, this hospital is far from the others. Check the names of regions and views.")
     contrasts = list(own_contrasts(outcome, hospital.gate.subjects, table))
     warnings += [
