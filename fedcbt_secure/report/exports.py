@@ -35,7 +35,8 @@ def brainnet(contents: Contents) -> Files:
     places = {region: place for place, region in enumerate(contents.regions)}
     for name, rows in _contrasts(contents):
         colour, sizes, edges = np.full(len(places), 2), np.zeros(len(places)), np.zeros((len(places),) * 2)
-        for row in rows[rows["q"].notna()].itertuples():
+        is_known = [region in places for region in zip(rows["hemisphere"], rows["region"], strict=True)]
+        for row in rows[rows["d"].notna() & is_known].itertuples():  # a joint test has no d
             place, is_found = places[row.hemisphere, row.region], row.q < LEVEL
             if row.kind == "region":
                 colour[place], sizes[place] = 2 + is_found * np.sign(row.d), abs(row.d)
@@ -101,7 +102,7 @@ def matlab(contents: Contents) -> Files:
     }
     if (table := contents.contrast) is not None:
         variables["contrast"] = {
-            name: column.to_numpy() if column.dtype.kind == "f" else _cells(list(column))
+            name: column.to_numpy() if column.dtype.kind in "fi" else _cells(list(column))
             for name, column in table.items()
         }
     content = io.BytesIO()
@@ -133,10 +134,11 @@ def _regions_of(population: Saved) -> list[Region]:
 
 
 def _contrasts(contents: Contents) -> Iterator[tuple[str, pd.DataFrame]]:
-    """The rows of each contrast and view, with the start of their files' names."""
+    """The regions and edges of each contrast and view, with the start of their files' names."""
     if contents.contrast is not None:
         names, views = slugs(contents.contrast["contrast"].unique()), slugs(contents.summary.views)
-        for (name, view), rows in contents.contrast.groupby(["contrast", "view"], sort=False):
+        on_cortex = contents.contrast[contents.contrast["kind"].isin(["region", "edge"])]
+        for (name, view), rows in on_cortex.groupby(["contrast", "view"], sort=False):
             yield f"contrast.{names[name]}.{views[view]}", rows
 
 
