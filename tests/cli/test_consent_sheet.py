@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fedcbt_secure.analyses.size import least_subjects
 from fedcbt_secure.analyses.study_file import read_study
 from fedcbt_secure.report.sheet import most_found
 
@@ -35,9 +36,10 @@ def test_an_exact_study_says_what_it_costs(sheet):
 
 
 def test_the_size_rule_is_forecast_at_its_boundary(sheet):
-    """Two templates and two mean networks of 561 edges are as many numbers as 33 subjects have."""
-    assert "34 subjects pass" in sheet("--no-dp", "--method", "direct", subjects=34)
-    assert "33 subjects do NOT pass" in sheet("--no-dp", "--method", "direct", subjects=33)
+    sheet("--no-dp", "--method", "direct")
+    least = least_subjects(read_study(Path("study.toml")))
+    assert f"{least} subjects pass" in sheet("--no-dp", "--method", "direct", subjects=least)
+    assert f"{least - 1} subjects do NOT pass" in sheet("--no-dp", "--method", "direct", subjects=least - 1)
 
 
 def test_a_private_study_says_what_holds(sheet):

@@ -34,7 +34,8 @@ def freeze(kind, folder):
         pilot.run_in_threads(patch)
     shutil.copytree(COORDINATOR, HERE / kind, ignore=shutil.ignore_patterns("*.html", "figures", ".lock", ".fedcbt"))
     with contextlib.closing(sqlite3.connect("hospital-1.ledger")) as ledger:
-        (HERE / kind / "a.ledger.sql").write_text("\n".join([*ledger.iterdump(), f"PRAGMA user_version = {FORMAT};\n"]))
+        dump = "\n".join(ledger.iterdump()).replace(",Inf,", ",1e999,")  # SQLite cannot read its own Inf
+    (HERE / kind / "a.ledger.sql").write_text(f"{dump}\nPRAGMA user_version = {FORMAT};\n")
     return f"{kind} {pilot.study.fingerprint}\n"
 
 
