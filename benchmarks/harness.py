@@ -66,7 +66,8 @@ def output_of(command: Sequence[str], source: Path) -> str:
 
 def target(name: str, value: float, *, at_least: float = -float("inf"), at_most: float = float("inf")) -> None:
     is_met = at_least <= value <= at_most
-    bound = f"at least {at_least:g}" if at_most == float("inf") else f"at most {at_most:g}"
+    bounds = {"at least": at_least, "at most": at_most}
+    bound = " and ".join(f"{words} {each:g}" for words, each in bounds.items() if abs(each) < float("inf"))
     print(f"{'met   ' if is_met else 'MISSED'} {name}: {value:.4g} ({bound})", flush=True)
     if not is_met:
         _missed.append(name)

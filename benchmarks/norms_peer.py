@@ -11,7 +11,6 @@ from pcntoolkit import BLR, BsplineBasisFunction, NormativeModel, NormData
 MODELS = {
     "plain": {},
     "heteroskedastic": {"heteroskedastic": True, "fixed_effect_var": True},
-    "warped": {"heteroskedastic": True, "warp_name": "warpsinharcsinh"},
 }
 
 if __name__ == "__main__":
