@@ -127,6 +127,10 @@ def against_the_peer(name, options):
         print(f"       {name}, epsilon {epsilon}: {ours.round(3).tolist()}")
         harness.target("explained variance, behind by", theirs[:, 0].max() - ours[:, 0].min(), at_most=margin)
         harness.target("log loss, behind by", ours[:, 1].max() - theirs[:, 1].min(), at_most=2 * margin)
+
+
+def speed(name, options):
+    training, theirs = SETS[name](fold=0)[0], peer(name, "plain", options)["seconds"]
     for settings in ({"method": "direct"}, {"epsilon": 8}, {}):
         seconds = []
         for _ in range(2):  # the first run imports and compiles
@@ -134,7 +138,7 @@ def against_the_peer(name, options):
             fedcbt.simulate(training, norms=True, **settings)
             seconds.append(time.process_time() - began)
         what = f"{name}, the whole study with {settings or 'a DGN'}, {seconds[1]:.1f} s, over the plain fit"
-        harness.target(what, seconds[1] / answers[0]["seconds"], at_most=0.2)
+        harness.target(what, seconds[1] / theirs, at_most=0.2)
 
 
 def calibration_and_lesions(name, epsilon):
@@ -212,4 +216,6 @@ if __name__ == "__main__":
             for epsilon in (None, 8):
                 calibration_and_lesions(name, epsilon)
                 new_sites(name, epsilon)
+        for name in options.sets:
+            speed(name, options)
     harness.finish()

@@ -224,8 +224,9 @@ class Regression:
             design = replace(design, own_means=lambda _, means=design.means: np.tile(means, (sites, 1)))  # type: ignore[misc]
         return (yield from self._whitened((yield from self._with_sites(design))))
 
-    def fit(self, context: Context) -> Run[Fit]:
-        design = yield from self.design(context)
+    def fit(self, context: Context, design: Design | None = None) -> Run[Fit]:
+        """`design` is that of an earlier fit with the same terms and subjects, whose sums are then not taken again."""
+        design = replace(design, regression=self) if design else (yield from self.design(context))
         return (yield from self._in_steps(design) if design.count_noise else self._at_once(design))
 
     def exact_sums(self, subjects: Sequence[Batch]) -> Sums:

@@ -27,8 +27,8 @@ from .least_squares import Fit, Regression
 
 _SPLINE_DF, _SPREAD_STEPS, _AGE_BINS = 4, 2, 24
 _WEIGHTS = {"sizes": 0.5, "first fit": 0.6, "skewness": 0.3, "fit": 1.5, "spread": 0.6, "ages": 0.1}
-# The curves' accuracy hangs on this sum, so it has more than a regression's usual share.
-_GAINS = {"fit: products": 8}
+# All fits share the first one's design, and the curves hang on the last one's products.
+_GAINS = {"first fit: terms": 4, "first fit: design": 4, "fit: products": 6}
 # Of a normal value: the mean of |z|, and the deviation of |z| over that.
 _MEAN_SIZE, _SIZE_DEVIATION = 0.7979, 0.7555
 _FARTHEST = 7.0
@@ -137,14 +137,19 @@ class Norms(Analysis):
         def total(name: str, what: str, values: int, steps: int = 1) -> Release:
             return Release(name=name, what=what, values=values, steps=steps, weight=_WEIGHTS[name], seconds=seconds)
 
-        last = replace(first, name="fit").releases(study, _WEIGHTS["fit"])
+        def of_fit(name: str) -> list[Release]:
+            regression, weight = replace(first, name=name), _WEIGHTS.get(name, 0)
+            of_design = [] if name == first.name else regression.design_releases(study, weight)
+            own = (each for each in regression.releases(study, weight) if each not in of_design)
+            return [msgspec.structs.replace(each, weight=each.weight * _GAINS.get(each.name, 1)) for each in own]
+
         offsets = "the mean and variance of its offsets from the norms"
         return [
             total("ages", "a histogram of the ages behind the norms", _AGE_BINS),
             *first.features.releases(study, _WEIGHTS["sizes"]),
-            *(each for name in fits for each in replace(first, name=name).releases(study, _WEIGHTS["first fit"])),
+            *(each for name in fits for each in of_fit(name)),
             total("skewness", "how skewed each measure is", count, len(fits)),
-            *(msgspec.structs.replace(each, weight=each.weight * _GAINS.get(each.name, 1)) for each in last),
+            *of_fit("fit"),
             Release(name="scanners", kind="total of own sums", what=offsets, values=3 * count, steps=2),
             total("spread", "how each measure's spread changes", count * (first.width + 1), _SPREAD_STEPS),
         ]
@@ -158,13 +163,13 @@ class Norms(Analysis):
         model = Model(self.study, context.results["design"])
         ages, regression = (yield from _ages_seen(model)), _regression(model)
         features = yield from regression.features.standardised(context)
-        transform = None
+        design, transform = None, None
         for name in self._first_fits:
-            fit = yield from replace(regression, name=name, features=features).fit(context)
-            transform = yield from _transform(fit, transform)
+            fit = yield from replace(regression, name=name, features=features).fit(context, design)
+            design, transform = fit.design, (yield from _transform(fit, transform))
             features = replace(features, values=partial(model.transformed, transform))
         assert transform
-        fit = yield from replace(regression, name="fit", features=features).fit(context)
+        fit = yield from replace(regression, name="fit", features=features).fit(context, design)
         centre, between = yield from _average_scanner(fit)
         log_spread, sums = (yield from _log_spread(fit)), fit.sums
         log_spread[0] += np.log(features.spreads)

@@ -61,7 +61,7 @@ def add_norms(page: Page, contents: Contents) -> None:
         panels = {f"age {age:g}": (each, saved.summary.regions) for age, each in zip(ages, templates, strict=True)}
         caption = (
             f"The template of {listing([saved.summary.population])} at several ages: the study's, moved as the norms "
-            "move each edge from the average age."
+            "move each edge from the average person."
         )
         page.figure(f"norms-templates-{number}", caption, side_by_side, panels, "edge weight")
 
@@ -71,7 +71,7 @@ def templates_by_age(contents: Contents) -> list[tuple[Saved, Array, Array]]:
     assert contents.norms
     about, found = contents.norms.about, []
     ages = np.array([float(f"{age:.2g}") for age in np.linspace(*about.ages, 2 * _AGES_SHOWN + 1)[1::2]])
-    terms = contents.norms.terms_at(np.append(about.scales[about.age][0], ages), {})
+    terms = np.vstack([np.zeros(len(about.typical)), contents.norms.terms_at(ages, {})])
     for saved in contents.groups.get(about.group, contents.populations):
         side = saved.summary.hemisphere if saved.summary.hemisphere in about.panels else saved.summary.population
         edges = np.array([_mean_edges(contents.norms, terms, side, view) for view in about.views])

@@ -130,16 +130,22 @@ def test_a_measure_that_never_varies_has_no_norm():
     assert len(table) == 60 * 12 and np.isfinite(table["z"]).all()
 
 
-def test_the_template_at_an_age_is_near_that_of_people_of_that_age(result):
+def test_the_template_at_an_age_is_near_that_of_people_of_that_age():
+    """At scanners that see all ages, so that age alone tells the templates apart."""
+
+    def thickness(count, seed):
+        return [hospital(site, count, REGIONS, seed=seed).narrowed(list(range(REGIONS)), [0]) for site in (0, 4, 8)]
+
+    result = learnt(thickness(500, 0))
     contents = Contents.of(result)
     ((_, ages, templates),) = templates_by_age(contents)
-    everyone = list(hospitals(8, 400, REGIONS, seed=2).values())
+    everyone = thickness(2000, 2)
     for age, template in zip(ages[[0, -1]], templates[[0, -1]], strict=True):
         near = [each.take(np.abs(np.array(each.covariates["age"], float) - age) < 5) for each in everyone]
-        sites, settings = Sites.of([each for each in near if len(each) > 10]), Settings(method="direct")
+        sites, settings = Sites.of(near), Settings(method="direct")
         local = LocalStudy(sites, settings, divisors=result.only.divisors)
         theirs = result_of(local.study, local.run_unmasked()).template
-        assert np.linalg.norm(template - theirs) < 0.8 * np.linalg.norm(result.template - theirs)
+        assert np.linalg.norm(template - theirs) < 0.6 * np.linalg.norm(result.template - theirs)
 
 
 @pytest.mark.parametrize(

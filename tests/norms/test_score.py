@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from lifespan import DECLARED, hospital, hospitals, table_of
+from pilot import Pilot
 
 from fedcbt_secure import FedCBTError, Settings, Sites, read, score, score_saved, simulate
 from fedcbt_secure.data.names import PopulationKey
@@ -145,3 +146,25 @@ def test_templates_alone_give_the_distance_to_each_groups(tmp_path):
 def test_a_template_is_not_judged_on_one_subject(result):
     with pytest.raises(FedCBTError, match="use `fedcbt score`"):
         score_saved(result, [hospital(1, 1, REGIONS)])
+
+
+def test_only_a_hospitals_own_folder_gets_its_offsets(tmp_path):
+    settings = {
+        "norms": True,
+        "method": "direct",
+        "covariates": ["age", "sex"],
+        "epsilon": 8,
+        "reply_interval": 0,
+        "norms_on": "edges",
+    }
+    with Pilot(tmp_path, subjects=60, regions=4, **settings, **DECLARED) as pilot:
+        for site, name in enumerate(pilot.names):
+            people = hospital(4 * site, 60, 4)
+            table = pd.DataFrame({"subject": pilot.data[site].ids, **people.covariates})
+            table.to_csv(tmp_path / f"{name}.csv", index=False)
+            pilot.options[name] += ["--phenotypes", f"{name}.csv", "--covariate", "age", "--covariate", "sex"]
+        pilot.start()
+        pilot.finish()
+    offsets = {path.parent.name: path.read_text() for path in tmp_path.glob(f"*/{OWN_OFFSETS}")}
+    assert offsets.keys() == set(pilot.names) and len(set(offsets.values())) == 3
+    assert len(list(tmp_path.glob(f"*/{NORMS}"))) == 4
