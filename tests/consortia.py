@@ -81,10 +81,8 @@ def abide(atlas="fs6_desikan", hemisphere="lh", covariates=None):
     covariates = covariates or {"age": "AGE_AT_SCAN", "sex": "SEX"}
     populations = dataset.populations("DX_GROUP", {"asd": ["1"], "control": ["2"]}, covariates)
     sites = Sites.by_site(dataset, populations, "SITE_ID", 10)
-    return {
-        site: {PopulationKey(each.group, "" if hemisphere else each.hemisphere): parts[each.name] for each in sites.populations}
-        for site, parts in sites.holdings.items()
-    }
+    keys = {each.name: PopulationKey(each.group, "" if hemisphere else each.hemisphere) for each in sites.populations}
+    return {site: {key: parts[name] for name, key in keys.items()} for site, parts in sites.holdings.items()}
 
 
 def run(held, contrast="case-control", **settings):
@@ -106,7 +104,7 @@ def rehearsed(held, contrast="case-control", **settings):
 
 
 def cortex(seed, sites=20, subjects=1000, regions=34):
-    """Sites that differ in size, mean, age and share of cases, with thickness, area and volume as skewed as a brain's."""
+    """Sites that differ in size, mean, age and share of cases, with skewed thickness, area and volume."""
     random, held = np.random.default_rng(seed), {}
     sizes = np.maximum(16, subjects * random.dirichlet(np.full(sites, 4))).astype(int)
     logs = np.array([[2.5], [2000]]) * np.exp(np.random.default_rng(0).normal(size=(2, regions)) * [[0.13], [0.85]])

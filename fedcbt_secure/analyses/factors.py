@@ -137,10 +137,10 @@ class Spline(Factor):
     def knots(self, scales: Scales) -> Array:
         """In the variable's own units."""
         centre, spread = scale_of(self.variable, scales)
-        ends = np.clip(centre + _OUTER_KNOT * spread * np.array([-1, 1]), self.variable.low, self.variable.high)
+        low, high = np.clip(centre + _OUTER_KNOT * spread * np.array([-1, 1]), self.variable.low, self.variable.high)
         if self.given:
             return np.array(self.given)
-        return np.linspace(*ends, self.count + 2)[1:-1] if self.degree else np.linspace(*ends, self.count)
+        return np.linspace(low, high, self.count + 2)[1:-1] if self.degree else np.linspace(low, high, self.count)
 
     def columns(self, values: Values, scales: Scales) -> Array:
         centre, spread = scale_of(self.variable, scales)

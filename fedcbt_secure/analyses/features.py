@@ -94,7 +94,8 @@ class Features:
 
         total = yield self._total("magnitude", len(starts) * len(bins), rows)
         votes = total.values.reshape(len(starts), -1)
-        return 2 ** bins[1 + (votes[:, :-2] + 1.5 * votes[:, 1:-1] + votes[:, 2:]).round(6).argmax(axis=1)]
+        heights = votes[:, :-2] + 1.5 * votes[:, 1:-1] + votes[:, 2:]
+        return 2 ** bins[1 + heights.round(6).argmax(axis=1)]
 
     def _by_logarithms(self) -> Run[Self]:
         """Regions differ in size by a factor of fifty, which logarithms find in one step."""

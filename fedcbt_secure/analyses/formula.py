@@ -211,10 +211,12 @@ class _Parser:
                 # Groups are named as in 'patients, controls', so theirs is the last level.
                 held = tuple(self._held.get(variable.name, range(len(variable.levels))))
                 return Level(variable.name, held, -1 if variable.name == GROUP else 0)
-            case ast.Call(ast.Name("I"), [ast.BinOp(ast.Name() as base, ast.Pow(), ast.Constant(2 | 3 | 4 as power))]):
-                return Power(self._name(node), self._number(base), (int(power),))
-            case ast.Call(ast.Name("poly"), [base, ast.Constant(1 | 2 | 3 | 4 as degree)], []):
-                return Power(self._name(node), self._number(base), tuple(range(1, int(degree) + 1)))
+            case ast.Call(
+                ast.Name("I"), [ast.BinOp(ast.Name() as base, ast.Pow(), ast.Constant(int(2 | 3 | 4) as power))]
+            ):
+                return Power(self._name(node), self._number(base), (power,))
+            case ast.Call(ast.Name("poly"), [base, ast.Constant(int(1 | 2 | 3 | 4) as degree)], []):
+                return Power(self._name(node), self._number(base), tuple(range(1, degree + 1)))
             case ast.Call(ast.Name("spline" | "ns" | "cr" | "bs" as kind), [base, *arguments], keywords):
                 options = {str(each.arg): ast.literal_eval(each.value) for each in keywords}
                 return Spline.of(
@@ -226,6 +228,7 @@ class _Parser:
         raise ValueError
 
     def _function(self, node: ast.expr) -> Callable[[Values], Array]:
+        apply: Callable[..., Array]
         match node:
             case ast.Constant(int() | float() as number):
                 constant = np.array(float(number))

@@ -171,8 +171,8 @@ def _mean_intercepts(model: Model, fit: Fit) -> Run[tuple[Array, int]]:
     def values(own: Own) -> Array:
         count = fit.design.own_counts(own)[0]
         present = fit.own_sums(own).subjects if fit.own_sums else count
-        is_in = count > 2.01 * fit.design.count_noise + 0.5 or (fit.design.count_noise and not model.subset.conditions)
-        return np.append(present * fit.own_offsets(own)[0], [count, bool(is_in)])
+        is_in = not model.subset.conditions or count > 2 * fit.design.count_noise + 0.5
+        return np.append(present * fit.own_offsets(own)[0], [count, is_in])
 
     total = yield TotalOfOwnSums(release=f"{model.name}: means", length=len(fit.features) + 2, values=values)
     return ratio(total.values[:-2], fit.sums.subjects if fit.own_sums else total.values[-2]), round(total.values[-1])

@@ -203,3 +203,19 @@ def test_a_few_women_are_enough():
 def test_abide_passes_the_guard_with_a_spline():
     table = rehearsed(abide(), "asd-control", formula="group * spline(age) + sex", contrast_on="regions")
     assert table["subjects"].max() > 1030 and table["p"].notna().all()
+
+
+def test_three_groups_have_a_joint_test_and_pairs():
+    def split(case, control):
+        parts = case.take(slice(0, None, 2)), case.take(slice(1, None, 2)), control
+        return dict(zip(map(PopulationKey, ("mild", "severe", "control")), parts, strict=True))
+
+    held = {site: split(*parts.values()) for site, parts in HELD.items()}
+    table, (frame, values) = rehearsed(held, ["group", "mild-severe"], **REGIONS), pooled_table(held)
+    frame["severe"] = (
+        np.concatenate([[key.group == "severe"] * len(p) for own in held.values() for key, p in own.items()]) * 1.0
+    )
+    fit = fitted_by_statsmodels(frame, values[:, 0], "C(site) + first + severe + age + sex + hand")
+    expected = fit.f_test("first = severe = 0").pvalue, fit.t_test("first - severe").pvalue
+    np.testing.assert_allclose(table.groupby("contrast")["p"].first(), expected, rtol=1e-8)
+    np.testing.assert_allclose((table["mean_mild"] - table["mean_severe"])[6:], table["effect"][6:], rtol=1e-7)

@@ -89,3 +89,10 @@ def test_the_forecast_follows_epsilon():
     low, middle, high = (power(study, 1000)["case-control"] for study in studies)
     assert low < 0.1 and 0.45 < middle < high < power(studies[0], 1000, noised=False)["case-control"] < 0.85
     assert "raise epsilon" in next(forecast(studies[0], 300))
+
+
+@pytest.mark.parametrize("epsilon", [None, 0.05])
+def test_a_study_with_next_to_nobody_ends_and_finds_nothing(epsilon):
+    result = run(consortium(4, 12), ["group", "age"], covariates=["age"], subset="age=90:99", epsilon=epsilon)
+    assert not (result.contrast["q"] < 0.05).any()
+    assert sum("could not be tested" in each or "hides" in each for each in result["case"].record.cautions) == 2
