@@ -20,6 +20,7 @@ from consortia import (
     abide,
     blanked,
     changed,
+    consortium,
     cortex,
     fitted_by_statsmodels,
     local_study,
@@ -71,7 +72,7 @@ def random_effects() -> None:
         effects, variances = np.array([(fit.params["first"], fit.bse["first"] ** 2) for fit in fits]).T
         meta = combine_effects(effects, variances, method_re="dl")
         expected = (meta.mean_effect_re, meta.sd_eff_w_re) if meta.tau2 > 0 else (meta.mean_effect_fe, meta.sd_eff_w_fe)
-        errors.append(np.abs(table.loc[feature, ["effect_random", "se_random"]] / expected - 1).max())
+        errors.append(np.abs(table.loc[feature, ["effect_random", "se_random"]] / np.array(expected) - 1).max())
     harness.target("random effects: relative error against a meta-analysis of sites' fits", max(errors), at_most=1e-8)
 
 
@@ -106,7 +107,8 @@ def time_and_memory() -> None:
         ("regions and edges of some views without DP", {"formulas": formulas}),
         ("regions and edges without DP", {"formulas": everything}),
     ):
-        run(dict(list(held.items())[:3]), "asd-control", epsilon=settings.get("epsilon"), contrast_on="regions")
+        # Start-up: imports, and the accountant.
+        run(consortium(), epsilon=settings.get("epsilon"))
         began = time.process_time()
         run(held, "asd-control", covariates=["age", "sex"], **settings)
         harness.target(f"eight models, {name}: seconds", time.process_time() - began, at_most=5)
@@ -138,11 +140,11 @@ def walk_through() -> None:
         harness.target("folders with the same contrast", agreeing, at_least=21)
 
 
-def _power(name, consortium, contrast="case-control", **settings) -> None:
+def _power(name, drawn, contrast="case-control", **settings) -> None:
     """Effects are planted in 20 of 102 measures. The other 82 have none, and show whether p is calibrated."""
     settings, records = settings | {"contrast_on": "regions"}, []
     for seed in range(REPEATS):
-        null = rehearsed(held := consortium(seed), contrast, **settings)
+        null = rehearsed(held := drawn(seed), contrast, **settings)
         is_affected = np.random.default_rng(seed).permutation(len(null)) < AFFECTED
         # For an interaction, as many standard errors as that d has between two groups.
         errors = EFFECT * null["subjects"] ** 0.5 / 2

@@ -74,10 +74,13 @@ class Design(Analysis):
         if settings.is_private:
             return []
         guarded: list[tuple[Formula, Included]] = [(Formula.of(study), None)] if study.variables else []
-        guarded += [(each.formula, each.subset.included) for each in models_of(study)]
+        guarded += [
+            (each.formula, each.subset.included if each.subset.conditions else None) for each in models_of(study)
+        ]
         for kind in [combat.Model] * settings.harmonise + [norms.Model] * settings.norms:
             guarded.append(((model := kind(study, {})).formula, model.included))
-        return [(formula, included) for formula, included in guarded if formula.width]
+        distinct = {(frozenset(formula.names), included): (formula, included) for formula, included in guarded}
+        return [(formula, included) for formula, included in distinct.values() if formula.width]
 
     def _regressions(self, scales: Scales) -> list[Regression]:
         return [

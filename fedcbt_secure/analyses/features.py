@@ -107,7 +107,7 @@ class Features:
         signs = np.clip(shrunk(signs, noise, self.blocks) / 0.6, -1, 1)
         signs = np.where(np.abs(signs) > np.maximum(0.5, 0.95 - 5 * noise), np.sign(signs), signs)
         sizes = self.spreads * np.exp(np.clip(shrunk(logarithms, noise, self.blocks), -4, 3))
-        spreads = sizes * np.sqrt(_USUAL_VARIATION**2 + np.minimum(noise, 0.5) ** 2 + 3 * (1 - signs**2))
+        spreads = sizes * np.sqrt(_USUAL_VARIATION**2 + np.minimum(noise, 0.5) ** 2 + 3 * (1 - np.square(signs)))
         return replace(self, centres=signs * sizes, spreads=spreads, shares=shares, subjects=subjects)
 
     def _refined(self) -> Run[Self]:

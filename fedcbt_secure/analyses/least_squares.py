@@ -329,6 +329,9 @@ class Regression:
         kept_gaps = yield self._query(OwnSum, "own gaps", (sites * width + len(first)) * (gaps + 1), gap_rows)
 
         def own_fit(own: Own) -> tuple[Sums, Array, Array]:
+            return own.once(kept_gaps, lambda: centred(own))
+
+        def centred(own: Own) -> tuple[Sums, Array, Array]:
             """With the means of the features [sites, F], and of the terms [sites, p, K] where each is present."""
             present, sums, products, squares = own_parts(own)
             lost = own[kept_gaps].reshape(-1, gaps + 1)
