@@ -11,9 +11,9 @@ from ..core.study import Cohort, Study
 from ..data.lines import holds_regional_measures
 from ..errors import ProtocolError
 
-# The template's earlier steps weigh the subjects otherwise than its last, so each says as much again. The audit rebuilds
-# subjects from honest steps at a size that counts two of them, and nobody at one that counts four.
-_EARLIER_STEPS = 4
+# The template's earlier steps weigh the subjects otherwise than its last, so each says more of them. From ABIDE's
+# honest steps, the audit rebuilds half of a study that counts none, one subject if it counts four, and nobody at seven.
+_EARLIER_STEPS = 7
 
 
 class Size(Analysis):

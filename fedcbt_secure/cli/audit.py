@@ -66,7 +66,7 @@ def _audit_plan(options: argparse.Namespace, parts: list[str]) -> None:
             settings,
             parts=parts,
             attacks=options.attack,
-            cohorts=options.cohort or (study and study.cohorts),
+            cohorts=options.cohort or (study.cohorts if study else None),
             out=options.out,
             overwrite=options.overwrite,
             scheduler=options.scheduler,

@@ -23,6 +23,16 @@ OWN_TABLE, OWN_REPORT = "exposed-DO-NOT-SEND.csv", "report-DO-NOT-SEND.html"
 _NAMES_SUBJECTS = Publishing(
     False, "Not for sending on.", "This page names this hospital's subjects. Keep it with their data. Nothing was sent."
 )
+_RESULTS = {
+    "describe": "a table of participants",
+    "combat": "harmonising",
+    "template": "templates",
+    "training": "a graph network",
+    "view-means": "each view's mean network",
+    "linear": "contrasts",
+    "norms": "norms",
+    "predict": "a predictor",
+}
 _MEASURES = ("excess_percent", "correlation_with_exact", "group_difference_kept", "r_squared", "auc")
 
 
@@ -33,7 +43,7 @@ def save_audit(audit: Audit, out: Path) -> Path:
     about = {"date": str(date.today()), "verdict": verdict_on(audit), "findings": plain_findings(audit)}
     made_by = {"subjects": audit.subjects, "settings": settings, "versions": versions()}
     write_json(out / "audit.json", {"format": FORMAT, **about, **made_by, **results})
-    subtitle = f"{date.today():%d %B %Y}, on {sum(audit.subjects.values()):,} subjects at {audit.hospitals} hospitals"
+    subtitle = f"{date.today()}, on {sum(audit.subjects.values()):,} subjects at {audit.hospitals} hospitals"
     findings = findings_of(audit)
     is_safe = audit.planned.is_private and all(each.on == "hospital" or not each.is_harm for each in findings)
     worst = f"The worst finding: {findings[0].sentence}" if findings and findings[0].is_harm else ""
@@ -74,7 +84,7 @@ def _add_summary(page: Page, audit: Audit) -> None:
         "Hospitals": listing((f"{name} ({count})" for name, count in audit.subjects.items()), 30),
         "Populations": listing((f"{each.name} ({len(each.regions)} regions)" for each in study.populations), 8),
         "Views": listing(study.views, 8),
-        "Analyses": listing((each.name for each in study.plan), 16),
+        "Results": listing((_RESULTS[each.name] for each in study.plan if each.name in _RESULTS), 16),
         "Parts run": listing(audit.results),
         "Method": "Membership is tried on the planned study with half of the subjects. The other attacks take the "
         "worst case that hospitals allow: three small hospitals, and one view. A likeness runs from 0, nothing, to 1.",
@@ -140,7 +150,7 @@ def save_own_audit(audit: OwnAudit, out: Path) -> Path:
     (verdict, more), summary = own_findings(audit), audit.summary
     write_atomically(out / OWN_TABLE, table_bytes(audit.exposed), private=True)
     write_records(out / "membership.csv", audit.results)
-    subtitle = f"{date.today():%d %B %Y}, of the study {summary.study} ({summary.fingerprint})"
+    subtitle = f"{date.today()}, of the study {summary.study} ({summary.fingerprint})"
     page = Page(out, "Privacy audit of this hospital's subjects", _NAMES_SUBJECTS, subtitle=subtitle)
     page.add("lead", verdict)
     page.add("text", more)
@@ -148,7 +158,7 @@ def save_own_audit(audit: OwnAudit, out: Path) -> Path:
     page.table([row | {"target": SOURCES[row["target"]]} for row in audit.results])
     page.add("heading", "Who is most exposed")
     page.add("text", f"The highest scores, and the share of non-members who score lower. {OWN_TABLE} has everyone.")
-    page.table(audit.exposed.head(10).to_dict("records"))  # type: ignore[arg-type]
+    page.table(audit.exposed.head(10).to_dict("records"))
     page.add("text", CAVEAT)
     (path := page.save(OWN_REPORT)).chmod(0o600)
     return path

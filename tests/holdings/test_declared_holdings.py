@@ -173,7 +173,7 @@ def test_the_same_hospitals_holding_less_are_another_cohort_in_the_ledger():
 @pytest.mark.parametrize("subjects, is_enough", [(10, False), (20, True)])
 def test_the_size_rule_counts_those_who_have_each_view(subjects, is_enough):
     """Seven hospitals have enough cases together, but the three with both views must, too."""
-    sites = sites_holding(*[(ALL, ALL)] * 3, *[(FIRST, ALL)] * 4, subjects=subjects, regions=20)
+    sites = sites_holding(*[(ALL, ALL)] * 3, *[(FIRST, ALL)] * 4, subjects=subjects, regions=8)
     local = LocalStudy(sites, Settings(method="direct"), cohorts=[list(sites.holdings)], least_subjects=4)
     assert sum(map(len, sites.parts())) > least_subjects(local.study)
     assert local.run_unmasked().results["size"] == is_enough

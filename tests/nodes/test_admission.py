@@ -51,11 +51,11 @@ def unknown_measures(hospitals):
 
 
 @pytest.mark.parametrize(
-    ("regions", "views", "is_enough"), [(30, 1, True), (32, 1, False), (40, 2, True), (42, 2, False)]
+    ("regions", "views", "is_enough"), [(7, 1, True), (8, 1, False), (12, 2, True), (14, 2, False)]
 )
 @pytest.mark.parametrize("as_matrices", [False, True])
 def test_hospitals_refuse_an_exact_study_that_could_be_solved(regions, views, is_enough, as_matrices):
-    """The results are a template and each view's mean, and 30 subjects have 30 unknowns a region and view."""
+    """The results are a template, its steps and each view's mean, and 30 subjects have 30 unknowns a region and view."""
     parts = synthetic_hospitals(3, 10, regions=regions, views=views)
     parts = [Subjects.from_graphs(part.graphs().round(2)) for part in parts] if as_matrices else parts
     liar = Puppeteer(real(LocalStudy(Sites.of(parts), Settings(method="direct")))).until("size/unknowns/0")
@@ -67,10 +67,10 @@ def test_hospitals_refuse_an_exact_study_that_could_be_solved(regions, views, is
 
 
 def test_with_rounds_the_smallest_cohort_counts_and_stops_the_study_before_any_release():
-    parts = synthetic_hospitals(6, 40, regions=40, views=1)
+    parts = synthetic_hospitals(6, 40, regions=30, views=1)
     sites = Sites.of([part.take(slice(10)) for part in parts[:3]] + parts[3:])
     local = real(LocalStudy(sites, Settings(rounds=1)))
-    with pytest.raises(StudyStopped, match=r"59 subjects in each group of each cohort.*too-few-subjects"):
+    with pytest.raises(StudyStopped, match=r"73 subjects in each group of each cohort.*too-few-subjects"):
         run(local)
     assert all(each.ledger.studies()[0].answered == 1 for each in local.hospitals.values())
     assert len(run(real(LocalStudy(sites, Settings(method="direct"))))[0].record.template_from) == 6

@@ -42,6 +42,7 @@ _ERRORS = 60
 def estimate_epsilon(sites: Sites, study: Study, runner: Runner) -> Record:
     """For all releases together, against an attacker who is handed the own sums and the colluders' noise."""
     settings = study.settings
+    assert settings.epsilon
     has_rounds = any(release.is_round for release in study.releases.values())
     side, canaries = (_SIDE_IN_ROUNDS, CANARIES // _FEWER_IN_ROUNDS) if has_rounds else (_SIDE, CANARIES)
     runs = [Run(_plant, (sites, settings, study.cohorts, side, part, canaries // 4)) for part in range(4)]
@@ -116,7 +117,7 @@ def _ratios(study: Study, coins: Array, side: int) -> Array:
             gates[0].take_own(asked)
             seen = gates[0].own.sums[asked.label]
         else:
-            seen = sum(gate.answer(asked) for gate in gates)
+            seen = np.sum([gate.answer(asked) for gate in gates], axis=0)
         rate, noise = asked.release.sample_rate, study.budget.noise(asked.analysis, asked.release.name)
         if_sampled = (seen - 0.5) / noise**2
         ratios += if_sampled if rate == 1 else np.logaddexp(np.log1p(-rate), np.log(rate) + if_sampled)

@@ -126,5 +126,5 @@ class Evidence:
 def roc(scores: Array, is_member: Array, false_positives: Array) -> tuple[float, Array]:
     """The area under the curve, and the true-positive rate at each of these false-positive rates."""
     inside, outside = scores[is_member], np.sort(scores[~is_member])
-    below, at_most = (np.searchsorted(outside, inside, side) / len(outside) for side in ("left", "right"))  # type: ignore[call-overload]
+    below, at_most = (np.searchsorted(outside, inside, side) / len(outside) for side in ("left", "right"))
     return float((below + at_most).mean() / 2), (1 - below[:, None] <= false_positives + 1e-12).mean(axis=0)

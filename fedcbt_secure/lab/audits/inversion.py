@@ -91,9 +91,9 @@ class PullsMisfit:
     def __init__(self, pulls: Sequence[Pull], regions: int, doubt: float = 1e-3) -> None:
         # Centred, since float32 must resolve the subjects' small differences.
         self._centre, self._doubt, self._calls = pulls[-1].mean.astype(np.float32), doubt, 0
-        self._templates = np.float32([each.template - self._centre for each in pulls])
-        self._sums = np.float32([each.closeness * (each.mean - self._centre) for each in pulls])
-        self._closeness = np.float32([each.closeness for each in pulls])
+        self._templates = np.array([each.template - self._centre for each in pulls], np.float32)
+        self._sums = np.array([each.closeness * (each.mean - self._centre) for each in pulls], np.float32)
+        self._closeness = np.array([each.closeness for each in pulls], np.float32)
         self._ends = np.abs(incidence(regions))
 
     def __call__(self, networks: Array) -> Array:

@@ -37,7 +37,7 @@ class RoundsMisfit:
         self._whitenings = [_whitening(_gradients(network, each.weights, made_up)[0]) for each in rounds]
 
     def __call__(self, networks: Array) -> Array:
-        chosen, network = self._random.integers(len(self._rounds)), self._network
+        chosen, network = int(self._random.integers(len(self._rounds))), self._network
         (weights, summed, sample), (deviations, directions, discounts) = self._rounds[chosen], self._whitenings[chosen]
         gradients, lengths = _gradients(network, weights, networks[sample])
         standard = (gradients.sum(axis=0) - summed) / deviations

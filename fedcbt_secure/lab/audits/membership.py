@@ -16,7 +16,7 @@ from ...core.batches import Batch
 from ...core.budget import gaussian_mu
 from ...core.queries import Total
 from ...core.settings import Settings
-from ...core.study import Cohort, Study
+from ...core.study import Study
 from ...data.subjects import Subjects
 from ...results.folder import Saved
 from ...results.records import result_of
@@ -37,7 +37,7 @@ _FALSE_POSITIVES = np.logspace(-3, 0, 61)
 
 
 def infer_membership(
-    sites: Sites, settings: Settings, cohorts: Sequence[Cohort] | None, runner: Runner
+    sites: Sites, settings: Settings, cohorts: Sequence[Sequence[str]] | None, runner: Runner
 ) -> list[Record]:
     """A record for each published result, and one for the sums that the coordinator and the hospitals see."""
     task, arguments = "membership" + " with DP" * settings.is_private, (_candidates(sites), settings, cohorts)
@@ -82,7 +82,9 @@ def _candidates(sites: Sites) -> Sites:
     return replace(sites, holdings=holdings)
 
 
-def _guess_members(sites: Sites, settings: Settings, cohorts: Sequence[Cohort] | None, pair: int, half: int) -> Any:
+def _guess_members(
+    sites: Sites, settings: Settings, cohorts: Sequence[Sequence[str]] | None, pair: int, half: int
+) -> Any:
     """Studies come in pairs, each with the half that the other lacks. The holdout is neither in nor out."""
     everyone = Watched(sites, settings, cohorts)
     local = Watched(sites.fold(half, 2, settings.seed + pair)[0], everyone.study.settings, cohorts, off="own-checks")

@@ -70,7 +70,7 @@ class GradientMatching(Attack):
     def run(self, target: Target) -> Score:
         from .matching import Round, RoundsMisfit  # numba is slow to import
 
-        asked = {"method": "dgn", "view_means": False, "early_stopping": False, "rounds": None}
+        asked: dict[str, Any] = {"method": "dgn", "view_means": False, "early_stopping": False}
         victims = target.victims(regions=TRAINED_REGIONS) if target.off else smallest(target, **asked)
         local = target.study(victims.sites, **asked)
         names, sums = local.study.names[: 1 if target.off else None], list(local.sums())
@@ -84,7 +84,7 @@ class GradientMatching(Attack):
             sample = np.concatenate([local.sample_of(name, each.asked) for name in names])
             rounds.append(Round(weights, each.values[: learner.size] / each.asked.release.sample_rate, sample))
         made_up = people_like(_usual(victims, local), _MADE_UP).edges()[:, 0]
-        misfits = [_of_steps(local, sums), RoundsMisfit(learner.network, rounds, made_up)]
+        misfits: list[Misfit] = [_of_steps(local, sums), RoundsMisfit(learner.network, rounds, made_up)]
         return _solved(victims, local, misfits, hospitals=len(names), effort=1 / 8)
 
 
@@ -95,7 +95,7 @@ class FromResults(Attack):
     how = "solves the means and the contrast, in the smallest study allowed"
 
     def run(self, target: Target) -> Score:
-        asked = {"method": "direct", "view_means": True, "contrasts": ["a-b"], "contrast_on": "edges"}
+        asked: dict[str, Any] = {"method": "direct", "view_means": True, "contrasts": ["a-b"], "contrast_on": "edges"}
         victims = smallest(target, _in_two_groups, **asked)
         local = target.study(_in_two_groups(victims), **asked)
         outcome = local.run_unmasked()

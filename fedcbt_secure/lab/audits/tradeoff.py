@@ -40,7 +40,7 @@ def sweep(
     }
     for layout in layouts.values():
         check_folds(layout, settings, _FOLDS)
-    epsilons = tuple(epsilons or sorted({*EPSILONS, settings.epsilon}))
+    epsilons = tuple(epsilons or sorted({*EPSILONS, settings.epsilon or EPSILONS[-1]}))
     cases = list(product(layouts, methods or ["dgn" if settings.method == "dgn" else "direct"], range(repeats)))
     runs = [
         Run(_costs, (layouts[count], settings.changed(method=method), settings.seed + repeat, epsilons))

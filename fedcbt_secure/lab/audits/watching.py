@@ -82,7 +82,7 @@ class Watched(LocalStudy):
         if self._off == "pair-labels":
             hospital._party = _UnlabelledParty(name, self.keys[name].signing, study.identities, study.digest)
         if self._off == "checked-sums":
-            hospital._verifier.check_sum = lambda *_: None  # type: ignore[method-assign,assignment]
+            hospital._verifier.check_sum = lambda *_: None  # type: ignore[method-assign]
         if self._off == "own-checks":
             hospital.gate._check = lambda _: None  # type: ignore[method-assign,assignment]
         return hospital

@@ -53,8 +53,8 @@ def test_membership_shows_in_each_exact_result_and_is_bounded_with_dp():
 
 
 def test_a_predictor_has_its_membership_and_its_cost():
-    asked = Settings(predict="age", covariates=["age"], rounds=12, learning_rate=0.05)
-    sweep = {"epsilons": [0.05], "hospital_counts": [3], "repeats": 1}
+    asked = Settings(predict="age", covariates=["age"], rounds=12, learning_rate=0.05, epsilon=1, sample_rate=1)
+    sweep = {"epsilons": [0.3], "hospital_counts": [3], "repeats": 1}
     found = audit(consortium(subjects=40, regions=40), asked, parts=["membership", "tradeoff"], **sweep).results
     exact, private = (each["auc"] for each in found["membership"] if each["target"] == "model")
     (cost,) = found["tradeoff"]
@@ -69,7 +69,7 @@ def test_the_report_of_a_study_without_dp_opens_with_its_verdict_and_claims_no_e
     )
     said = ["has no differential privacy", "The worst finding: Someone who holds", "--epsilon 8", "two masks cancel"]
     assert sorted(said, key=summary.index) == said and said[0] in printed
-    assert f"{date.today():%d %B %Y}, on 72 subjects at 3 hospitals" in summary and "hospital-2 (24)" in summary
+    assert f"{date.today()}, on 72 subjects at 3 hospitals" in summary and "hospital-2 (24)" in summary
     assert "claim" not in summary + printed and "copied-key" not in summary and "copied-key-undefended" in details
     noisy, clean = json.loads(Path("audit/audit.json").read_text())["tradeoff"]
     assert noisy["excess_percent"] > clean["excess_percent"]
