@@ -35,8 +35,9 @@ def brainnet(contents: Contents) -> Files:
     places = {region: place for place, region in enumerate(contents.regions)}
     for name, rows in _contrasts(contents):
         colour, sizes, edges = np.full(len(places), 2), np.zeros(len(places)), np.zeros((len(places),) * 2)
-        is_known = [region in places for region in zip(rows["hemisphere"], rows["region"], strict=True)]
-        for row in rows[rows["d"].notna() & is_known].itertuples():  # a joint test has no d
+        for row in rows[rows["d"].notna()].itertuples():  # a joint test has no d
+            if (row.hemisphere, row.region) not in places:  # several plainly named populations
+                continue
             place, is_found = places[row.hemisphere, row.region], row.q < LEVEL
             if row.kind == "region":
                 colour[place], sizes[place] = 2 + is_found * np.sign(row.d), abs(row.d)
