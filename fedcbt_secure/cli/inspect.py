@@ -83,7 +83,13 @@ def _unfit_measures(populations: "Mapping[PopulationKey, Subjects]") -> Iterator
 
     if len({who for each in populations.values() for who in each.ids}) < (least := Policy().least_subjects):
         yield f"There are under {least} subjects, the least that a policy allows by default."
-    for subjects in populations.values():
+    group_of: dict[tuple[str, int], str] = {}
+    for key, subjects in populations.items():
+        if not len(subjects):
+            yield f"Nobody is left in {key.name}. The study must not list that group for this hospital."
+        for subject, values in zip(subjects.ids, subjects.values, strict=True) if key.group else ():
+            if group_of.setdefault((key.hemisphere, hash(values.tobytes())), key.group) != key.group:
+                yield f"{listing([subject])} has the very values of a subject in another group. Mend or remove one."
         for view, is_used in zip(subjects.views, np.any(subjects.view_means() > 0, axis=0).tolist(), strict=True):
             if len(subjects) and not is_used:
                 yield f"Every edge weight of {view} is zero. Leave it out with --views."

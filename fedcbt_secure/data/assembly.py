@@ -77,7 +77,7 @@ class _Grid:
         values[~(np.abs(values) < MAX_MAGNITUDE)] = np.nan
         for place, view in enumerate(views):
             name, own = record.views[view], values[:, place]
-            for code in options.codebook.missing.get(name, ()):
+            for code in options.codebook.missing_for(name):
                 own[own == number_in(code)] = np.nan
             if name in POSITIVE_MEASURES and (own <= 0).any():
                 # Codes for 'missing' are whole numbers. A row with other negative values holds z-scores or residuals.
@@ -124,7 +124,9 @@ def assemble(
         raise _repeated_error(scans, [people[person] for person in repeated])
     if repeated:
         findings.notes.append(f"{len(repeated)} repeated subjects were settled by the rule '{options.repeated}'.")
-    used = [{"first": own[:1], "last": own[-1:]}.get(options.repeated or "", own) for own in people]
+    used = list(people)
+    for person in repeated if options.repeated in ("first", "last") else ():
+        used[person] = [people[person][0 if options.repeated == "first" else -1]]
     ids = _ids(scans, used)
     is_kept = ~np.isin(np.arange(len(ids)), repeated if options.repeated == "drop" else [])
     for person in np.flatnonzero(~is_kept).tolist():

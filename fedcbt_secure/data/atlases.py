@@ -5,14 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from .names import HEMISPHERES, camel_words, name_key, natural_order, words
 
-LOBES = {
-    "F": "frontal",
-    "I": "insula",
-    "C": "cingulate",
-    "T": "temporal",
-    "P": "parietal",
-    "O": "occipital",
-}
+LOBES = {lobe[0].upper(): lobe for lobe in ("frontal", "insula", "cingulate", "temporal", "parietal", "occipital")}
 
 _DESIKAN = """
     bankssts:T caudalanteriorcingulate:C caudalmiddlefrontal:F cuneus:O entorhinal:T fusiform:T
@@ -42,20 +35,16 @@ _DESTRIEUX = """
     S_pericallosal:C S_postcentral:P S_precentral-inf-part:F S_precentral-sup-part:F S_suborbital:F
     S_subparietal:P S_temporal_inf:T S_temporal_sup:T S_temporal_transverse:T
 """
-
-
-def _parse(entries: str) -> dict[str, str]:
-    return {entry[:-2]: LOBES[entry[-1]] for entry in entries.split()}
-
-
-_LOBE_BY_NAME = _parse(_DESIKAN) | _parse(_DESTRIEUX)
+_LOBE_BY_NAME = {entry[:-2]: LOBES[entry[-1]] for entry in (_DESIKAN + _DESTRIEUX).split()}
 _NAME_BY_KEY = {name_key(name): name for name in _LOBE_BY_NAME}
 _RANK = {name: rank for rank, name in enumerate(_LOBE_BY_NAME)}
 
 ATLASES = {
-    "desikan": tuple(_parse(_DESIKAN)),
-    "dkt": tuple(name for name in _parse(_DESIKAN) if name not in ("bankssts", "frontalpole", "temporalpole")),
-    "destrieux": tuple(_parse(_DESTRIEUX)),
+    "desikan": tuple(entry[:-2] for entry in _DESIKAN.split()),
+    "dkt": tuple(
+        each[:-2] for each in _DESIKAN.split() if each[:-2] not in ("bankssts", "frontalpole", "temporalpole")
+    ),
+    "destrieux": tuple(entry[:-2] for entry in _DESTRIEUX.split()),
 }
 
 

@@ -40,7 +40,7 @@ def plain(cell: str) -> str:
 def phenotype(cell: str) -> str:
     """A covariate's cell in its plain form; empty if it is missing. BIDS writes every age from 89 on as 89+."""
     text = plain(cell)
-    return "" if text in NO_VALUE else {"89+": "89", "90+": "90", ">89": "90"}.get(text, text)
+    return "" if text in NO_VALUE else {"89+": "89", "90+": "90", ">89": "90", ">=90": "90"}.get(text, text)
 
 
 def value_key(value: object) -> str:

@@ -37,10 +37,13 @@ class Codebook:
     def has_levels(self, *names: str) -> bool:
         return not set(map(name_key, names)).isdisjoint(map(name_key, self.levels))
 
+    def missing_for(self, *names: str) -> set[str]:
+        keys = set(map(name_key, names))
+        return {code for name, codes in self.missing.items() if name_key(name) in keys for code in codes}
+
     def meanings(self, cells: Collection[str], *names: str) -> dict[str, str]:
         """What each cell of the variable with these names says; empty if it is missing."""
-        keys = {"", *map(name_key, names)}
-        known = {code: "" for name, codes in self.missing.items() if name_key(name) in keys for code in codes}
+        keys, known = set(map(name_key, names)), dict.fromkeys(self.missing_for("", *names), "")
         for name, levels in self.levels.items():
             known |= levels if name_key(name) in keys else {}
         return {cell: known.get(value_key(cell), phenotype(cell)) if known else phenotype(cell) for cell in cells}

@@ -103,7 +103,10 @@ class Dataset:
     def _covariate(self, name: str, column: str, members: set[str]) -> dict[str, str]:
         values = column_values(self.phenotypes, column, self.codebook, name)
         if members.isdisjoint(values):
-            raise DataError(f"No subject has a value for '{printable(column)}'. Choose another covariate.")
+            raise DataError(
+                f"No subject has a value for '{printable(column)}'. If it stands in the rows of another visit, move "
+                "it to a table with a row for each person. Otherwise choose another covariate."
+            )
         for subject in sorted(members - values.keys()):
             self.findings.leave_out(subject, f"no value for {printable(column)}")
         return values

@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from .cells import clean
-from .ids import MOST_SCANS_A_PERSON, can_be_ordered, looks_like_an_id
+from .ids import MOST_SCANS_A_PERSON, UNORDERED, looks_like_an_id, visit_order
 from .names import name_key, words
 
 _ID_NAMES = re.compile(
@@ -21,9 +21,8 @@ _PERSON_NAMES = re.compile(
 _LOOSE_ID_NAMES = re.compile(
     rf"[a-z0-9]*(ids?|identifier|pseudonym)|id[a-z]*|(study|mri?|exam|image)?{_ID_WORD}s?|sujeto?|soggetto|paciente"
 )
-_NOT_A_PERSON = re.compile(
-    r"site|cent(er|re)|scanner|fam|visit|ses|group|batch|cohort|dx|diag|mother|father|pair|twin|house|region|roi"
-)
+SOMEONE_ELSE = re.compile(r"fam|mother|father|parent|sib|pair|twin|match|partner|spouse|house")
+_NOT_A_PERSON = re.compile(r"site|cent(er|re)|scanner|visit|ses|group|batch|cohort|dx|diag|region|roi")
 _VISIT_NAMES = re.compile(
     r"(bids|mri?|study|scan|imaging|redcap)?(visit|ses|session|timepoint|tp|wave|event|run|instance)"
     r"(id|name|no|nr|num|number|code|label)?|viscode2?"
@@ -42,7 +41,8 @@ def is_person_name(name: str) -> bool:
 
 def may_name_ids(name: str) -> bool:
     key = "".join(words(name))
-    return is_person_name(name) or bool(_LOOSE_ID_NAMES.fullmatch(key) and not _NOT_A_PERSON.search(key))
+    is_another = SOMEONE_ELSE.search(key) or _NOT_A_PERSON.search(key)
+    return is_person_name(name) or bool(_LOOSE_ID_NAMES.fullmatch(key) and not is_another)
 
 
 def is_visit_name(name: str) -> bool:
@@ -82,4 +82,4 @@ def people_in(cells: pd.DataFrame, id_column: str) -> list[str]:
 def visits_in(cells: pd.DataFrame) -> list[str]:
     """From the first column of visits or dates that can be put in order, or else from the first."""
     columns = [[clean(cell).casefold() for cell in cells[name].tolist()] for name in visit_columns(cells)]
-    return max(columns, key=lambda visits: all(map(can_be_ordered, set(visits))), default=[])
+    return max(columns, key=lambda visits: all(visits) and UNORDERED not in map(visit_order, visits), default=[])

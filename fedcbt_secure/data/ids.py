@@ -16,9 +16,17 @@ VISIT_WORD = (
 )
 MOST_SCANS_A_PERSON = 20
 _VISIT_IN_ID = re.compile(rf"[_/](?:ses|run)-[^\W_].*$|[-_. /]{_NUMBERED_VISIT}$|(?<=\d)(?:[-_. /](?:{VISIT}))+$")
-_FIRST_VISIT = re.compile(
-    r"(?<![a-z])(screening|enrol+(ment)?|sc|scmri|baseline|base|bl|pre|pre(op|tx|treatment)|before|test|init)(?![a-z])"
+# The stages of a study, in order. A numbered visit is of the third.
+_STAGES = (
+    r"^$|screening|enrol+(ment)?|sc|scmri",
+    r"baseline|base|bl|pre|pre(op|tx|treatment)|before|test|init",
+    r"mid|post[a-z]*|after[a-z]*|retest",
+    r"follow[a-z]*|fu",
 )
+UNORDERED = (len(_STAGES), 0.0, ())
+_DAYS = {"d": 1.0, "w": 7.0, "m": 30.4375, "y": 365.25}
+_UNIT = r"(day|week|wk|month|year|yr|(?:mo|[dwmy])(?![a-z]))"
+_LOCAL_DATE = re.compile(r"\d\d?[-./ ]\w+[-./ ]\d")
 _RUN = re.compile(r"_?(?<![a-z])(run|dir|acq)-?[^\W_]+")
 _PREFIX = re.compile(r"^sub(?:-|(?:j|ject)?_?(?=\d))")
 _SURELY_AN_ID = re.compile(
@@ -72,22 +80,21 @@ def visit_key(visit: str) -> str:
 
 
 def is_date(visit: str) -> bool:
-    return bool(re.match(r"(19|20)\d\d[-./]?[01]\d[-./]?[0-3]\d|\d\d?[-./ ]\w+[-./ ]\d", visit))
+    return bool(re.match(r"(19|20)\d\d[-./]?[01]\d[-./]?[0-3]\d", visit) or _LOCAL_DATE.match(visit))
 
 
 @lru_cache(maxsize=4096)
-def visit_order(visit: str) -> tuple[int, list[tuple[str, int]]]:
-    """A sort key: a baseline comes first, visit 2 before visit 10, and visits of no known order are equal."""
-    if visit and not can_be_ordered(visit):
-        return 2, []
+def visit_order(visit: str) -> tuple[int, float, tuple[tuple[str, int], ...]]:
+    """A sort key: a baseline comes first, week 2 before month 1, and visits of no known order are equal and last."""
+    stages = (stage for stage, words in enumerate(_STAGES) if re.search(rf"(?<![a-z])({words})(?![a-z])", visit))
+    stage = next(stages, 2 if re.search(r"\d|^(ses-)?[a-z]$", visit) else None)
+    if stage is None or _LOCAL_DATE.match(visit):
+        return UNORDERED  # such a date may start with the day or the month
+    spans = re.findall(rf"(?<![a-z]){_UNIT}s?[-_ ]?(\d{{1,5}})", visit)
+    spans = spans or [span[::-1] for span in re.findall(rf"(\d{{1,5}})[-_ ]?{_UNIT}", visit)]
+    days = sum(_DAYS[unit[0]] * int(count) for unit, count in spans)
     pieces = re.findall(r"([^\W\d_]*)[\W_]*(\d{0,18})", visit)
-    return bool(visit) and not _FIRST_VISIT.search(visit), [(word, int(number or -1)) for word, number in pieces]
-
-
-def can_be_ordered(visit: str) -> bool:
-    """False for words of no known order, and for dates that may start with the day or the month."""
-    is_known = re.search(r"\d|follow|fu|post|after|retest|^(ses-)?[a-z]$", visit) or _FIRST_VISIT.search(visit)
-    return bool(is_known) and not re.match(r"\d\d?[-./ ]\w+[-./ ]\d", visit)
+    return min(stage, 2) if days else stage, days, tuple((word, int(number or -1)) for word, number in pieces)
 
 
 def is_surely_an_id(name: str) -> bool:

@@ -5,12 +5,6 @@ import numpy as np
 from .subjects import Subjects, to_edges, to_matrix
 
 
-def line_of(edges: np.ndarray) -> np.ndarray:
-    """[R]: each region's distance from the outermost one. Up to sign and shift, these are the measures."""
-    matrix = to_matrix(edges)
-    return matrix[matrix.max(axis=1).argmax()]
-
-
 def holds_regional_measures(subjects: Subjects) -> bool:
     """Also where they were saved as matrices: then some view is the distances of points on a line."""
     if subjects.morphological:
@@ -18,8 +12,8 @@ def holds_regional_measures(subjects: Subjects) -> bool:
     for edges in subjects.values[0]:
         matrix = to_matrix(edges)
         present = np.flatnonzero(np.isnan(matrix).sum(axis=1) < len(matrix) - 1)
-        known = np.nan_to_num(to_edges(matrix[np.ix_(present, present)]))
-        line = line_of(known)
+        matrix = np.nan_to_num(matrix[np.ix_(present, present)])
+        known, line = to_edges(matrix), matrix[matrix.max(axis=1).argmax()]  # distances from the outermost region
         # Rounding in a text file must not hide the line.
         if len(known) and np.abs(to_edges(np.abs(line[:, None] - line)) - known).mean() <= 0.05 * np.abs(known).mean():
             return True

@@ -30,12 +30,13 @@ _REGION_MISSPELLINGS = {"entorhil": "entorhinal", "supramargil": "supramarginal"
 # Names made of nothing but words for the whole brain and its tissues, and the structures of FreeSurfer's aseg.
 _NOT_A_REGION = re.compile(
     r"(mean|avg|average|global|whole|hemi|hemisphere|cortical|cortex|cerebral|cerebrum|brain|gr[ae]y|white|matter|gm|wm"
-    r"|pial|surf|surface|thickness|area|volume|vol|numvert|all)*"
-    r"|corpuscallosum|.*medialwall.*|background|e?tiv|icv|(brainseg|supratentorial|mask|subcort|intracranial).*"
+    r"|pial|surf|surface|thickness|area|volume|vol|numvert|all|sum|median|overall|weighted|std|sd|value)*"
+    r"|wmh|lesions?|motion|e?tiv|icv|(brainseg|supratentorial|mask|subcort|intracranial).*"
     r"|cerebell.*|.*vent|.*ventricle|ventraldc|vessel|choroidplexus"
     r"|thal|thalamus.*|caud|caudate|put|putamen|pal|pallidum|hippo|(whole)?hippocampus|amyg|amygdala"
     r"|accumb.*|brainstem|csf|.*hypointensities|opticchiasm|cc(mid)?(anterior|posterior|central)"
 )
+_MEDIAL_WALL = re.compile(r"\d*(ctx)?(unknown|corpuscallosum|background)(part|div)?\d*|.*med(ial)?wall.*")
 _QUALITY = re.compile(r"q[ca]\d?|quality|rating|euler.*|.*holes|defects?|[sc]nr|iqr|outliers?|flag|excluded?")
 _CAPITAL = re.compile("(?<=[a-z])(?=[A-Z][a-z])|(?<=Left|ight)(?=[A-Z])|(?<=[lr]h)(?=[A-Z])")
 
@@ -88,16 +89,20 @@ def is_quality(name: str) -> bool:
     return any(map(_QUALITY.fullmatch, camel_words(name)))
 
 
+def is_medial_wall(name: str) -> bool:
+    """Or one of its numbered pieces. The HCP's atlases label it '???'."""
+    return "???" in name or bool(
+        _MEDIAL_WALL.fullmatch("".join(word for word in camel_words(name) if word not in HEMISPHERES))
+    )
+
+
 @lru_cache(maxsize=4096)
 def is_region(name: str) -> bool:
     """False for totals, scores, subcortical structures, and the medial wall and its numbered pieces."""
     parts = [word for word in camel_words(name) if word not in HEMISPHERES]
-    if is_quality(name) or {"unknown", "total", "score"} & set(parts):
+    if is_quality(name) or is_medial_wall(name) or {"unknown", "total", "score"} & set(parts):
         return False
-    whole = re.sub(
-        r"(part|div)\d+$|(?<=callosum|ckground)\d+$|^unknown\d+$|^[lr]h(?=cortex|cerebral)", "", "".join(parts)
-    )
-    return not _NOT_A_REGION.fullmatch(whole)
+    return not _NOT_A_REGION.fullmatch(re.sub(r"(part|div)\d+$|^[lr]h(?=cortex|cerebral)", "", "".join(parts)))
 
 
 def natural_order(name: str) -> list[tuple[str, int]]:

@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import DataError
 from ..text import listing, suggestion
 from .atlases import atlas_named, canonical_order, known_region, sides_of, split_hemisphere
-from .names import name_key, view_order, words
+from .names import is_medial_wall, name_key, view_order, words
 from .options import Findings, ReadOptions
 from .records import Record
 from .subjects import numbered
@@ -149,8 +149,10 @@ def _side(records: Sequence[Record], views: list[str], options: ReadOptions, fin
     skipped, names = set(map(name_key, options.skip_regions)), {}
     for labels, record in examples.items():
         own = _network_names(record, options.hemisphere, findings) if record.is_network else labels
-        is_skipped = [bool(skipped and skipped & _spellings(label, record.hemisphere)) for label in labels]
-        names[labels] = ["" if skip else name for name, skip in zip(own, is_skipped, strict=True)]
+        gone = [label for label in labels if record.is_network and not record.is_converted and is_medial_wall(label)]
+        findings.ignored_columns.update(dict.fromkeys(gone))
+        gone += [label for label in labels if skipped and skipped & _spellings(label, record.hemisphere)]
+        names[labels] = ["" if label in gone else name for label, name in zip(labels, own, strict=True)]
     spellings: dict[str, str] = {}
     for name in (name for each in names.values() for name in each if name):
         spellings.setdefault(name_key(name), name)

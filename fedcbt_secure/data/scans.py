@@ -11,7 +11,7 @@ import pandas as pd
 
 from ..errors import DataError
 from ..text import listing
-from .ids import id_prefix, is_date, person_key, person_named, split_visit, without_run
+from .ids import id_prefix, is_date, person_key, person_named, split_visit, visit_key, without_run
 from .names import name_key
 from .options import Findings, ReadOptions
 from .records import Record
@@ -120,7 +120,7 @@ def _labels(record: Record, keys: Sequence[str]) -> list[Label]:
 
 
 def _aliases(records: Sequence[Record], labels: list[list[Label]], findings: Findings) -> dict[Label, Label | None]:
-    """Rows that repeat no view are one scan. A visit that lacks a view gives way to the person's fuller ones."""
+    """Rows of one visit that repeat no view are one scan. A visit that lacks a view gives way to fuller ones."""
     counts = Counter(key for key, _, _ in set().union(*labels))
     held: dict[str, dict[Label, set[tuple[str, str]]]] = defaultdict(lambda: defaultdict(set))
     for record, own in zip(records, labels, strict=True):
@@ -129,7 +129,8 @@ def _aliases(records: Sequence[Record], labels: list[list[Label]], findings: Fin
             held[label[0]][label] |= views
     aliases: dict[Label, Label | None] = {}
     for views_of in held.values():
-        if sum(map(len, views_of.values())) == len(set().union(*views_of.values())):
+        named = {visit_key(label[1]) for label in views_of if not is_date(label[1])} - {""}
+        if len(named) < 2 and sum(map(len, views_of.values())) == len(set().union(*views_of.values())):
             aliases |= dict.fromkeys(views_of, max(views_of, key=lambda label: bool(label[1])))
             continue
         sessions: dict[str, set[tuple[str, str]]] = defaultdict(set)

@@ -9,6 +9,7 @@ import pandas as pd
 from ..errors import DataError
 from ..text import listing, printable
 from .cells import number_in, value_key
+from .id_columns import is_visit_name
 from .options import Findings, ReadOptions, Rule
 from .phenotypes import column_values, having
 from .scans import Scans
@@ -22,7 +23,8 @@ def selected(scans: Scans, options: ReadOptions, findings: Findings) -> list[int
     kept = set(range(len(scans.each)))
     for rule in options.rules:
         column = printable(rule.column)
-        dropped = kept - passing(scans.cells, rule, options, must_occur=rule.selects)
+        is_merged = is_visit_name(rule.column) and len(rule.values) > 1  # the join made one row of these visits' rows
+        dropped = kept - passing(scans.cells, rule, options, must_occur=rule.selects and not is_merged)
         kept -= dropped
         staying = {scans.each[number].key for number in kept}
         gone = {scan.key: scan.id for number in sorted(dropped) if (scan := scans.each[number]).key not in staying}

@@ -1,6 +1,5 @@
 """Synthetic subjects that behave like FreeSurfer output: regional profiles, site effects, two groups."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -11,29 +10,18 @@ from .subjects import Subjects, check_limits, numbered
 
 Effect = Annotated[float, Between(-100, 100)]
 
-
-@dataclass(frozen=True)
-class _Measure:
-    """A log-normal measure. Spreads are standard deviations of its logarithm."""
-
-    name: str
-    typical: float
-    between_regions: float
-    between_subjects: float
-    within_subject: float
-    follows_size: float  # correlation of the regional profile with the region's size
-
-
-_MEASURES = (
-    _Measure("thickness", 2.6, 0.14, 0.05, 0.06, -0.1),
-    _Measure("area", 2200.0, 0.75, 0.10, 0.12, 1.0),
-    _Measure("volume", 6500.0, 0.75, 0.11, 0.13, 0.97),
-    _Measure("thicknessstd", 0.62, 0.17, 0.08, 0.11, 0.0),
-    _Measure("meancurv", 0.13, 0.11, 0.06, 0.09, 0.0),
-    _Measure("curvind", 4.5, 0.75, 0.25, 0.35, 0.92),
-    _Measure("gauscurv", 0.04, 0.22, 0.20, 0.30, -0.2),
-    _Measure("foldind", 42.0, 0.80, 0.25, 0.35, 0.9),
-)
+# Log-normal measures: the typical value; the logarithm's standard deviations between regions, between subjects and
+# within a subject; and the correlation of the regional profile with the region's size.
+_MEASURES = {
+    "thickness": (2.6, 0.14, 0.05, 0.06, -0.1),
+    "area": (2200.0, 0.75, 0.10, 0.12, 1.0),
+    "volume": (6500.0, 0.75, 0.11, 0.13, 0.97),
+    "thicknessstd": (0.62, 0.17, 0.08, 0.11, 0.0),
+    "meancurv": (0.13, 0.11, 0.06, 0.09, 0.0),
+    "curvind": (4.5, 0.75, 0.25, 0.35, 0.92),
+    "gauscurv": (0.04, 0.22, 0.20, 0.30, -0.2),
+    "foldind": (42.0, 0.80, 0.25, 0.35, 0.9),
+}
 
 
 @checked()
@@ -54,17 +42,14 @@ def synthetic_hospitals(
     three regions. Both groups of one seed share their sites' effects, but no subjects.
     """
     check_limits(subjects, regions, views)
-    measures = [_MEASURES[view % len(_MEASURES)] for view in range(views)]
-    typical, between_regions, between_subjects, within, follows = np.array(
-        [(m.typical, m.between_regions, m.between_subjects, m.within_subject, m.follows_size) for m in measures]
-    ).T
+    typical, between_regions, between_subjects, within, follows = np.resize(list(_MEASURES.values()), (views, 5)).T
     world = np.random.default_rng([seed, 0])
     size = world.uniform(-1.7, 1.7, (regions, 1))
     profile = follows * size + np.sqrt(1 - follows**2) * world.normal(size=(regions, views))
     centre = np.log(typical) + between_regions * profile
     centre[:3] += group * group_effect * within
     atlas = next((name for name, members in ATLASES.items() if len(members) == regions), "custom")
-    names = [m.name for m in measures] if views <= len(_MEASURES) else numbered("view", views)
+    names = list(_MEASURES)[:views] if views <= len(_MEASURES) else numbered("view", views)
 
     def at_site(site: int) -> Subjects:
         scanner = site_effect * within * np.random.default_rng([seed, 1, site]).normal(size=(regions, views))

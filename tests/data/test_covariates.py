@@ -114,3 +114,27 @@ def test_inspect_names_what_a_hospital_would_refuse(tmp_path, capsys):
     assert re.search(
         r"refuse this: There are under 10.*refuse this: The view 'thickness'", capsys.readouterr().out, re.S
     )
+
+
+def test_a_views_missing_code_holds_under_any_of_its_spellings(tmp_path):
+    (tmp_path / "t.csv").write_text("id,lh_cuneus_area,lh_insula_area,lh_lingual_area\na,1,2,999\n")
+    assert read(tmp_path, missing="SurfArea=999").findings.missing_cells == {"a": 1}
+
+
+def test_inspect_names_an_empty_group_and_a_row_in_two_groups(tmp_path, capsys):
+    (tmp_path / "t.csv").write_text("id,lh_cuneus_area,lh_insula_area,dx,age\na,7,8,x,1\nb,7,8,y,2\nc,7,9,z,\n")
+    main(["inspect", str(tmp_path), "--group-column", "dx", "--covariate", "age"])
+    assert re.search("b has the very values.*Nobody is left in dx_z", capsys.readouterr().out, re.S)
+
+
+@pytest.mark.parametrize("wall", ["lh_unknown_part1", "ctx-lh-unknown", "Medial_Wall_L", "L_???", "corpuscallosum_2"])
+def test_the_medial_wall_is_no_node(tmp_path, wall):
+    (tmp_path / "sub-1.csv").write_text(f",{wall},Thalamus,p1\n{wall},0,1,2\nThalamus,1,0,3\np1,2,3,0\n")
+    dataset = read(tmp_path)
+    assert (dataset.subjects.values.ravel().tolist(), list(dataset.findings.ignored_columns)) == ([3], [wall])
+
+
+def test_summaries_are_no_regions_of_an_unknown_atlas(tmp_path):
+    names = ["p1", "p2", "sum", "median", "weighted_mean", "MedWall", "unknownpart1", "wmh"]
+    (tmp_path / "t.csv").write_text(f"id,{','.join(f'lh_{name}_volume' for name in names)}\na{',500' * 8}\n")
+    assert read(tmp_path).subjects.regions == ("p1", "p2")

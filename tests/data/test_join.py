@@ -174,3 +174,74 @@ def test_bids_sessions_files(data, options):
     dataset = read(data, repeated="last", **options)
     assert ages(dataset) == {2: 89, 3: 50} and list(dataset.column("sex").values()) == ["F", "M"]
     assert read(data, select=["session_id=ses-2"], **options).ids == ["sub-a_ses-2"]
+
+
+@pytest.mark.parametrize(
+    ("scans", "table", "words"),
+    [
+        ("sub-P002 sub-P001", "record_id,study_id,age 1,P002,2 2,P001,1", "--id-column"),
+        ("sub-002 sub-001", "record_id,study_id,age 1,002,2 2,001,1", "--id-column"),
+        ("01-007 02-008", "id,age 7,1 8,2", "01-, 02-"),
+        ("1-23", "id,age 12-3,1", "No id"),
+        ("C1 C2", "id,matched_control,age P1,C1,1 P2,C2,2", "No id"),
+    ],
+)
+def test_a_scan_never_takes_another_persons_row(scans, table, words):
+    with pytest.raises(DataError, match=words):
+        joined(scans, table)
+
+
+def test_a_column_of_other_peoples_ids_is_not_joined_on():
+    assert ages(joined("P1 P2 C1 C2 C3", "id,with,age P1,C1,1 P2,C2,2 P3,C3,3")) == {1: 1, 2: 2}
+
+
+@pytest.mark.parametrize(
+    ("header", "scans", "table", "expected"),
+    [
+        ("id,wave,visit", "a,1,2 b,1,1", "id,wave,visit,age a,1,1,60 b,1,1,50", {2: 50}),
+        ("id,wave,visit", "a,1,2", "id,wave,visit,age a,2,1,70 a,1,2,60", {1: 60}),
+        ("id", "a_ses-1_run-2", "id,session,run,age a,1,1,60 a,1,2,61", {1: 61}),
+        ("id", "a_ses-1_run-2 b_ses-1_run-1", "id,age a_ses-1_run-1,60 b_ses-1_run-1,50", {2: 50}),
+        ("RID,VISCODE", "4,m12", "RID,VISCODE,VISCODE2,age 4,v03,bl,60 4,v11,m12,61", {1: 61}),
+        ("id,visit,date", "a,1,2011-03-01", "id,visit,date,age a,bl,2011-03-01,60 a,m12,2012-03-01,61", {1: 60}),
+    ],
+)
+def test_waves_visits_and_runs_must_each_agree(header, scans, table, expected):
+    assert ages(joined(scans, table, header)) == expected
+
+
+def test_one_chosen_visit_does_not_serve_several():
+    with pytest.raises(DataError, match="Name them alike"):
+        joined("a_ses-1 a_ses-2", "id,visit,age a,baseline,60 a,m12,61", select=["visit=m12"], repeated="first")
+
+
+@pytest.mark.parametrize("tables", [["people.csv", "table.csv"], ["table.csv", "people.csv"]])
+def test_a_table_of_people_never_stands_in_for_a_visits_value(tables):
+    joined("a_ses-2 b_ses-2 c_ses-2 d_ses-1", "id,session,age a,1,60 a,2,62 b,1,50 c,1,40 c,2,")
+    write("people.csv", "id,age a,60 b,50 c,40 d,30")
+    assert ages(read("data.csv", phenotypes=tables)) == {1: 62, 4: 30}
+
+
+@pytest.mark.parametrize("choice", [{"select": ["event=enrol,mri"]}, {"exclude": ["event=later"]}])
+def test_several_chosen_events_make_one_row(choice):
+    dataset = joined("1", "record_id,event,sex,age 1,enrol,F, 1,mri,,61 1,later,,63", **choice)
+    assert (dataset.column("sex"), ages(dataset)) == ({"1": "F"}, {1: 61})
+
+
+@pytest.mark.parametrize(
+    "visits",
+    ["day_10 week_2 month_6 year_1", "6_month_follow_up 2_year_follow_up", "screening baseline v2", "pre mid post fu"],
+)
+def test_first_and_last_follow_time(visits):
+    scans = " ".join(f"a,{visit}" for visit in reversed(visits.split()))
+    found = [ages(joined(scans, "id,age a,1", "id,visit", repeated=rule)) for rule in ("first", "last")]
+    assert found == [{len(visits.split()): 1}, {1: 1}]
+
+
+def test_hemispheres_of_two_visits_are_not_one_scan():
+    for side, session in (("lh", 1), ("rh", 2)):
+        write(f"{side}.csv", f"id,{side}_cuneus_area,{side}_insula_area a_ses-{session},1,2 b_ses-1,1,2")
+    assert read(".", select=["visit=ses-1"]).hemispheres["rh"].ids == ("b_ses-1",)
+    write("ages.csv", "id,session,age a,1,60 a,2,70 b,1,50")
+    with pytest.raises(DataError, match="differ in 'age'"):
+        read(".", repeated="first").column("age")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import isqrt
+from math import comb, isqrt
 from pathlib import Path
 from typing import Literal
 
@@ -88,11 +88,6 @@ def no_networks(shape: tuple[int, ...]) -> str:
     )
 
 
-def _regions_with_edges(edges: int) -> int:
-    regions = (1 + isqrt(1 + 8 * edges)) // 2
-    return regions if regions * (regions - 1) // 2 == edges else 0
-
-
 def _by_axes(values: np.ndarray, axes: Sequence[str], path: Path) -> np.ndarray:
     outer = [axis for axis in ("subject", "view") if axis in axes]
     inner = sorted(axis for axis in axes if axis not in outer)
@@ -105,8 +100,10 @@ def _by_axes(values: np.ndarray, axes: Sequence[str], path: Path) -> np.ndarray:
     rank = ("subject", "view", "region", "time", "lower", "upper").index
     values = values.transpose(sorted(range(len(axes)), key=lambda place: rank(axes[place])))
     values = np.expand_dims(values, [place for place, axis in enumerate(("subject", "view")) if axis not in axes])
-    size = _regions_with_edges(values.shape[2]) if len(inner) == 1 else values.shape[2]
-    if not size or (inner == ["region", "region"] and values.shape[3] != size):
+    size = (1 + isqrt(1 + 8 * values.shape[2])) // 2 if len(inner) == 1 else values.shape[2]
+    if (len(inner) == 1 and comb(size, 2) != values.shape[2]) or (
+        inner == ["region", "region"] and values.shape[3] != size
+    ):
         raise DataError(f"With --axes {','.join(axes)}, {path} holds no square matrices. Check the order of the axes.")
     if size > MAX_REGIONS or inner != ["region", "region"]:
         check_limits(len(values), size, values.shape[1], held_as_edges=True)

@@ -113,8 +113,9 @@ def read_phenotypes(sheet: Sheet, options: ReadOptions) -> Table:
     if options.id_column and (places := named_places(sheet.header, options.id_column)):
         return Table(sheet.name, cells.assign(**{options.id_column: _ids(frame, places)}), [options.id_column])
     named = [name for name in cells if is_id_name(name)]
-    loosely = [name for name in cells if may_name_ids(name)]
-    return Table(sheet.name, cells, named or list(dict.fromkeys([cells.columns[0], *loosely])))
+    # Beside a counter such as REDCap's record_id, the study's own ids may be in a column such as study_id.
+    loosely = [] if any(map(is_person_name, named)) else list(filter(may_name_ids, cells))
+    return Table(sheet.name, cells, list(dict.fromkeys([*(named or cells.columns[:1]), *loosely])))
 
 
 def sessions_table(tables: Mapping[Path, Table]) -> Table:
