@@ -77,7 +77,7 @@ class _Grid:
         values[~(np.abs(values) < MAX_MAGNITUDE)] = np.nan
         for place, view in enumerate(views):
             name, own = record.views[view], values[:, place]
-            for code in options.codebook.missing_for(name):
+            for code in options.codebook.missing.get(name_key(name), ()):
                 own[own == number_in(code)] = np.nan
             if name in POSITIVE_MEASURES and (own <= 0).any():
                 # Codes for 'missing' are whole numbers. A row with other negative values holds z-scores or residuals.

@@ -39,11 +39,10 @@ _LOBE_BY_NAME = {entry[:-2]: LOBES[entry[-1]] for entry in (_DESIKAN + _DESTRIEU
 _NAME_BY_KEY = {name_key(name): name for name in _LOBE_BY_NAME}
 _RANK = {name: rank for rank, name in enumerate(_LOBE_BY_NAME)}
 
+_DESIKAN_NAMES = tuple(entry[:-2] for entry in _DESIKAN.split())
 ATLASES = {
-    "desikan": tuple(entry[:-2] for entry in _DESIKAN.split()),
-    "dkt": tuple(
-        each[:-2] for each in _DESIKAN.split() if each[:-2] not in ("bankssts", "frontalpole", "temporalpole")
-    ),
+    "desikan": _DESIKAN_NAMES,
+    "dkt": tuple(name for name in _DESIKAN_NAMES if name not in ("bankssts", "frontalpole", "temporalpole")),
     "destrieux": tuple(entry[:-2] for entry in _DESTRIEUX.split()),
 }
 

@@ -15,7 +15,7 @@ Missing = Mapping[str, Codes] | Codes
 
 @dataclass(frozen=True)
 class Codebook:
-    """`levels` gives each variable's level by code. `missing` gives its missing codes, and under '' everyone's."""
+    """By each variable's `name_key`: its level for each code, and its missing codes. Under '' are everyone's."""
 
     levels: Mapping[str, Mapping[str, str]]
     missing: Mapping[str, set[str]]
@@ -25,28 +25,14 @@ class Codebook:
         """From the options, as mappings or as the command takes them: 'sex=M:1,F:2', '999,-1', 'age=999'."""
         levels: dict[str, dict[str, str]] = {}
         for name, given in _by_name(code):
-            own = levels.setdefault(name, {})
+            own = levels.setdefault(name_key(name), {})
             for level, each in _pairs(name, given):
                 if own.setdefault(value_key(each), level) != level:
                     raise SettingsError(f"The code {printable(each)} stands for two levels of {printable(name)}.")
         codes: dict[str, set[str]] = {}
         for name, given in _by_name(missing):
-            codes.setdefault(name, set()).update(map(value_key, _split(given)))
+            codes.setdefault(name_key(name), set()).update(map(value_key, _split(given)))
         return cls(levels, codes)
-
-    def has_levels(self, *names: str) -> bool:
-        return not set(map(name_key, names)).isdisjoint(map(name_key, self.levels))
-
-    def missing_for(self, *names: str) -> set[str]:
-        keys = set(map(name_key, names))
-        return {code for name, codes in self.missing.items() if name_key(name) in keys for code in codes}
-
-    def meanings(self, cells: Collection[str], *names: str) -> dict[str, str]:
-        """What each cell of the variable with these names says; empty if it is missing."""
-        keys, known = set(map(name_key, names)), dict.fromkeys(self.missing_for("", *names), "")
-        for name, levels in self.levels.items():
-            known |= levels if name_key(name) in keys else {}
-        return {cell: known.get(value_key(cell), phenotype(cell)) if known else phenotype(cell) for cell in cells}
 
 
 def as_texts(given: object) -> list[str]:

@@ -1,6 +1,6 @@
 """What was read from a set of files, and the populations in it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -80,17 +80,24 @@ class Dataset:
         self._check_codes([*covariates, *outcomes, *next(iter(self.hemispheres.values())).views])
         members = self._group_members(group_column, groups) if group_column else {"": set(self.ids)}
         grouped = set().union(*members.values())
-        cells = {name: self._covariate(name, column, grouped) for name, column in covariates.items()}
+        cells = {name: self._values(name, column, grouped) for name, column in covariates.items()}
+        for name, column in covariates.items():
+            for subject in sorted(grouped - cells[name].keys()):
+                self.findings.leave_out(subject, f"no value for {printable(column)}")
         numbers = {name: self._outcome(name, column) for name, column in outcomes.items()}
         populations = {
-            PopulationKey(group, side): _with_columns(only(subjects, ids.intersection(*cells.values())), cells, numbers)
+            PopulationKey(group, side): only(subjects, ids.intersection(*cells.values()))
             for group, ids in members.items()
             for side, subjects in self.hemispheres.items()
         }
         gone = set().union(*self.findings.left_out.values()).difference(*(each.ids for each in populations.values()))
         group_of = {subject: group for group, ids in members.items() for subject in ids & gone}
         left_out = tuple((subject, group_of.get(subject, "")) for subject in gone)
-        return {key: replace(subjects, left_out=left_out) for key, subjects in populations.items()}
+        for key, part in populations.items():
+            texts = {name: tuple(own[who] for who in part.ids) for name, own in cells.items()}
+            values = {name: np.array([own.get(who, np.nan) for who in part.ids]) for name, own in numbers.items()}
+            populations[key] = replace(part, covariates=texts, outcomes=values, left_out=left_out)
+        return populations
 
     def _check_codes(self, variables: list[str]) -> None:
         for name in filter(None, [*self.codebook.levels, *self.codebook.missing]):
@@ -100,21 +107,17 @@ class Dataset:
                     + suggestion(name, [*variables, *map(str, self.phenotypes)])
                 )
 
-    def _covariate(self, name: str, column: str, members: set[str]) -> dict[str, str]:
+    def _values(self, name: str, column: str, members: Collection[str]) -> dict[str, str]:
         values = column_values(self.phenotypes, column, self.codebook, name)
-        if members.isdisjoint(values):
+        if values.keys().isdisjoint(members):
             raise DataError(
                 f"No subject has a value for '{printable(column)}'. If it stands in the rows of another visit, move "
-                "it to a table with a row for each person. Otherwise choose another covariate."
+                "it to a table with a row for each person. Otherwise choose another column."
             )
-        for subject in sorted(members - values.keys()):
-            self.findings.leave_out(subject, f"no value for {printable(column)}")
         return values
 
     def _outcome(self, name: str, column: str) -> dict[str, float]:
-        cells = column_values(self.phenotypes, column, self.codebook, name)
-        if not cells:
-            raise DataError(f"No subject has a value for '{printable(column)}'. Choose another outcome.")
+        cells = self._values(name, column, self.ids)
         numbers = {subject: number for subject, cell in cells.items() if (number := number_in(cell)) is not None}
         if texts := sorted({cell for subject, cell in cells.items() if subject not in numbers}):
             raise DataError(
@@ -146,16 +149,6 @@ class Dataset:
 
 def _columns_by_name(variables: Variables) -> dict[str, str]:
     return dict(variables) if isinstance(variables, Mapping) else {name: name for name in as_texts(variables or ())}
-
-
-def _with_columns(
-    subjects: Subjects, cells: Mapping[str, Mapping[str, str]], numbers: Mapping[str, Mapping[str, float]]
-) -> Subjects:
-    return replace(
-        subjects,
-        covariates={name: tuple(each[subject] for subject in subjects.ids) for name, each in cells.items()},
-        outcomes={name: np.array([each.get(who, np.nan) for who in subjects.ids]) for name, each in numbers.items()},
-    )
 
 
 def only(subjects: Subjects, ids: set[str]) -> Subjects:

@@ -180,18 +180,18 @@ def _by_one_rule(names: Sequence[str], cells: Sequence[str]) -> tuple[Rows, str,
                 letters = listing(sorted(filter(None, lost)), 3)
                 return nobody, "", f" A match without the letters {letters} would be ambiguous. Spell the ids alike."
         crowded = ((key, {ids[at] for at in rows[key]}) for ids, rows in sides for key in shared if rows[key][1:])
-        torn = {key for key, spellings in crowded if _are_several_people(spellings)}
+        torn = {key for key, ids in crowded for mark in (person_key, id_prefix) if len(set(map(mark, ids)) - {""}) > 1}
         rows = [[] if (key := own_key(name)) in torn else theirs.get(key, []) for name in names]
         return rows, rule, f" Only exact ids count for {len(torn):,} that are ambiguous otherwise." * bool(torn)
     return nobody, "", ""
 
 
 def _rows_by(key: Callable[[str], str], names: Sequence[str]) -> dict[str, list[int]]:
-    rows = defaultdict(list)
+    rows: dict[str, list[int]] = {}
     for row, name in enumerate(names):
-        rows[key(name) if name else ""].append(row)
-    rows.pop("", None)
-    return dict(rows)
+        if name and (own := key(name)):
+            rows.setdefault(own, []).append(row)
+    return rows
 
 
 def _lost(name: str, key: str) -> str:
@@ -201,10 +201,6 @@ def _lost(name: str, key: str) -> str:
     whole = _spelling(name)
     before, _, after = (whole.rpartition if whole.endswith(key) else whole.partition)(key)
     return before.rstrip("0") + after
-
-
-def _are_several_people(names: set[str]) -> bool:
-    return max(len(set(map(person_key, names))), len(set(map(id_prefix, names)) - {""})) > 1
 
 
 class _Visit(NamedTuple):
@@ -259,7 +255,7 @@ class _Visits:
 
     def _of_visit(self, rows: list[int], own: _Visit, everyone: list[frozenset[str]], is_by_scan: bool) -> list[int]:
         """`everyone` has the keys of each scan that these rows fit."""
-        if len(rows) == 1 and (not self.columns or (is_by_scan and len(everyone) == 1)):
+        if len(rows) == 1 and (not self.columns or own == self.theirs[rows[0]] or (is_by_scan and len(everyone) == 1)):
             return rows
         keys = {row: self.theirs[row].keys for row in rows}
         if any(own.keys & each for each in keys.values()) or not own.keys:

@@ -64,12 +64,10 @@ class ReadOptions:
         for name in ("views", "skip_regions", "overlays"):
             object.__setattr__(self, name, as_texts(getattr(self, name)))
         object.__setattr__(self, "axes", [axis.strip() for each in as_texts(self.axes) for axis in each.split(",")])
-        for name, choices in CHOICES.items():
-            if (value := getattr(self, name)) not in (None, *choices):
+        given = [(name, getattr(self, name), choices) for name, choices in CHOICES.items()]
+        for name, value, choices in (*given, *(("An axis", axis, AXES) for axis in self.axes)):
+            if value not in (None, *choices):
                 raise SettingsError(f"{name} cannot be '{printable(value)}'. {suggestion(value, choices)}")
-        for axis in self.axes:
-            if axis not in AXES:
-                raise SettingsError(f"An axis cannot be '{printable(axis)}'. {suggestion(axis, AXES)}")
         if not all(rule.values for rule in self.rules):
             raise SettingsError("A column in select or exclude has no values. Give at least one.")
 

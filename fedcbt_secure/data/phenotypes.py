@@ -9,7 +9,7 @@ import pandas as pd
 from ..errors import DataError
 from ..text import listing, printable, suggestion
 from .atlases import standard_name
-from .cells import AVERAGED, EITHER, clean, number_in, plain, value_key
+from .cells import AVERAGED, EITHER, clean, number_in, phenotype, plain, value_key
 from .codes import Codebook
 from .id_columns import is_visit_name
 from .names import name_key
@@ -53,8 +53,10 @@ def column_values(
     for other in (other for other in phenotypes if column == standard_name(other)):  # files may differ in spelling
         cells = cells.combine_first(phenotypes[other].dropna())
     parts = {cell: cell.replace(EITHER, AVERAGED).split(AVERAGED) for cell in cells.unique().tolist()}
-    names = variable, column, name
-    meanings = codebook.meanings({part for each in parts.values() for part in each}, *names)
+    keys = list(map(name_key, ("", name, column, variable)))
+    levels = {code: level for key in keys for code, level in codebook.levels.get(key, {}).items()}
+    known = {code: "" for key in keys for code in codebook.missing.get(key, ())} | levels
+    meanings = {part: known.get(value_key(part), phenotype(part)) for each in parts.values() for part in each}
     spellings: dict[str, str] = {}
     values = {}
     for cell, each in parts.items():
@@ -67,7 +69,7 @@ def column_values(
                 f"The join is ambiguous: a scan fits several rows that differ in '{printable(column)}'. Name each "
                 f"scan's visit as the table does, or choose the rows with --select {printable(visit)}=VALUE."
             )
-        elif texts and not (is_category or codebook.has_levels(*names)):
+        elif texts and not (is_category or levels):
             numbers = [number for number in map(number_in, texts) if number is not None]
             values |= {cell: plain(f"{fmean(numbers):.12g}")} if len(numbers) == len(texts) else {}
     return {row: values[cell] for row, cell in zip(cells.index.tolist(), cells.tolist(), strict=True) if cell in values}

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from ..arguments import checked
 from ..errors import DataError
 from ..text import listing, printable
@@ -25,7 +27,7 @@ from .readers.scan_files import is_scan_file, starts_like_one
 from .readers.sheets import Sheet, is_header, read_sheets
 from .readers.table_columns import ColumnNames
 from .readers.text_matrices import matrix_in
-from .readers.wide_tables import named_places, read_phenotypes, sessions_table
+from .readers.wide_tables import named_places, read_phenotypes
 from .records import Record, Unusable
 from .regions import choose
 from .scans import scans_in
@@ -84,7 +86,7 @@ class _Search:
     subject_folders: list[Path] = field(default_factory=list)
     stats_files: list[Path] = field(default_factory=list)
     phenotypes: list[Table] = field(default_factory=list)
-    sessions: dict[Path, Table] = field(default_factory=dict)
+    sessions: dict[Path, pd.DataFrame] = field(default_factory=dict)
     headers: list[list[str]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -105,7 +107,7 @@ class _Search:
             for path in self.options.phenotype_paths:
                 for table in sorted([*path.glob("participants.tsv"), *path.glob(f"sub-*/{_SESSIONS}")]) or [path]:
                     self._add_phenotype_file(table)
-            self.phenotypes += [sessions_table(self.sessions)] if self.sessions else []
+            self.phenotypes += [Table(_SESSIONS, pd.concat(self.sessions), ["participant_id"])] if self.sessions else []
         except OSError as fault:
             raise DataError(f"Cannot read {fault.filename}: {fault.strerror}. Check the path.") from None
         return self
@@ -209,10 +211,12 @@ class _Search:
     def _add_phenotype_file(self, path: Path) -> None:
         sheets = read_sheets(path)
         self.headers += [sheet.header for sheet in sheets]
+        found = [read_phenotypes(sheet, self.options) for sheet in sheets]
         if path.match(_SESSIONS):
-            self.sessions.update((path, read_phenotypes(sheet, self.options)) for sheet in sheets)
-        elif sheets:
-            self.phenotypes += [read_phenotypes(sheet, self.options) for sheet in sheets]
+            person = path.name.rpartition("_")[0]  # only its name says whose visits it lists
+            self.sessions.update((path, table.cells.assign(participant_id=person)) for table in found)
+        elif found:
+            self.phenotypes += found
         else:
             raise DataError(f"{path} holds no table. It needs a header, and a row for each subject.")
 

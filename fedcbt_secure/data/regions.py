@@ -1,7 +1,8 @@
 """Choosing the atlas, hemispheres, views and regions, for measures and networks alike."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,16 +17,14 @@ from .subjects import numbered
 Labels = tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Side:
+class Side(NamedTuple):
     """One hemisphere's regions. For each record's labels, `places` says where each goes, or -1 for nowhere."""
 
     regions: list[str]
     places: dict[Labels, np.ndarray]
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     records: list[Record]
     atlas: str
     views: list[str]
@@ -90,11 +89,10 @@ def _check_skipped(records: Sequence[Record], skipped: Sequence[str]) -> None:
 def _of_hemisphere(records: list[Record], wanted: str | None) -> list[Record]:
     """Records of the other hemisphere go. A network over both is cut later, by its labels."""
     stated = {record.hemisphere for record in records}
-    is_network = records[0].is_network
-    if is_network and len(stated) > 1 and stated != {"lh", "rh"}:
-        if len(stated - {""}) > 1:
+    if records[0].is_network and len(stated) > 1 and stated != {"lh", "rh"}:
+        if len(stated := stated - {""}) > 1:
             raise DataError(f"The files hold different hemispheres ({listing(sorted(stated))}). Read one at a time.")
-        return _of_hemisphere([replace(record, hemisphere=max(stated)) for record in records], wanted)
+        records = [replace(record, hemisphere=max(stated)) for record in records]
     if wanted not in ("lh", "rh") or stated <= {"", "whole"}:
         return records
     if wanted not in stated:

@@ -114,9 +114,7 @@ def _labels(record: Record, keys: Sequence[str]) -> list[Label]:
         elif stated and not is_date(stated):
             visits[row] += f"|{stated}"
     counters: dict[tuple[str, str], Iterator[int]] = defaultdict(count)
-    scans = zip(keys, visits, strict=True)
-    again = map(next, map(counters.__getitem__, scans)) if len(set(keys)) < len(keys) else [0] * len(keys)
-    return list(zip(keys, visits, again, strict=True))
+    return [(key, visit, next(counters[key, visit])) for key, visit in zip(keys, visits, strict=True)]
 
 
 def _aliases(records: Sequence[Record], labels: list[list[Label]], findings: Findings) -> dict[Label, Label | None]:

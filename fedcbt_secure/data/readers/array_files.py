@@ -1,10 +1,10 @@
 """Which of a file's variables are networks, and which are their labels."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 
@@ -102,7 +102,7 @@ def _networks(variables: Variables, path: Path, options: ReadOptions, findings: 
     chosen = chosen or [name for name in candidates if {name_key(name), name_key(name.rpartition(".")[2])} & wanted]
     if not chosen:
         # A 4 x 4 affine, say, may lie beside the networks.
-        sizes = {name: max(Counter(values.shape).most_common(1)[0][:1]) for name, values in candidates.items()}
+        sizes = {name: mode(values.shape) for name, values in candidates.items()}
         chosen = [name for name in candidates if sizes[name] == max(sizes.values())]
         is_clear = len(chosen) == 1 or name_views(chosen) or name_groups(chosen) or all(map(looks_like_an_id, chosen))
         if not is_clear:

@@ -5,7 +5,6 @@ import zipfile
 from collections.abc import Iterator
 from math import prod
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
@@ -47,10 +46,7 @@ def _npy(path: Path) -> dict[str, object]:
 
 def _npz(path: Path) -> dict[str, object]:
     with zipfile.ZipFile(path) as archive:
-        headers = {}
-        for member in archive.infolist():
-            with archive.open(member) as file:
-                headers[member.filename] = _header(file)
+        headers = {member.filename: _header(archive, member) for member in archive.infolist()}
         if (shape := headers.get("graphs.npy", ((),))[0]) and len(shape) == 4 and shape[1] == shape[2]:
             check_limits(shape[0], shape[1], shape[3], held_as_edges=True)
         content: dict[str, object] = {}
@@ -71,9 +67,10 @@ def _npz(path: Path) -> dict[str, object]:
     return content
 
 
-def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
+def _header(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> tuple[tuple[int, ...], np.dtype]:
     readers = {1: np.lib.format.read_array_header_1_0, 2: np.lib.format.read_array_header_2_0}
-    shape, _, dtype = readers[min(2, np.lib.format.read_magic(file)[0])](file)
+    with archive.open(member) as file:
+        shape, _, dtype = readers[min(2, np.lib.format.read_magic(file)[0])](file)
     return shape, dtype
 
 

@@ -7,10 +7,9 @@ from pathlib import Path
 from ...errors import DataError, FedCBTError
 
 TEXT = (".csv", ".tsv", ".txt", ".table", ".tab", ".dat", ".1d", ".stats")
-GZIPPED_TEXT = tuple(f"{suffix}.gz" for suffix in TEXT)
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 ARRAYS = (".npy", ".npz", ".mat", ".pconn.nii", ".ptseries.nii", ".shape.gii", ".func.gii", ".gii")
-READ = (*GZIPPED_TEXT, *TEXT, *WORKBOOKS, *ARRAYS, ".pscalar.nii")
+READ = (*(f"{suffix}.gz" for suffix in TEXT), *TEXT, *WORKBOOKS, *ARRAYS, ".pscalar.nii")
 
 _UNREAD = {
     "sav zsav por": "an SPSS file; save it as .csv or .xlsx in SPSS",

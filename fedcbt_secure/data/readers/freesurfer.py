@@ -98,9 +98,8 @@ def read_freesurfer(
     }
     atlases = {path: atlas_named(name) for path, name in annotations.items() if not _NOT_A_PARCELLATION.fullmatch(name)}
     atlas = _choose_atlas(sorted(set(atlases.values())), options, findings)
-    for path in loose:
-        if atlases.get(path) != atlas and not path.name.endswith("aseg.stats"):
-            findings.pass_over(path, f"not cortical stats of the {atlas} atlas")
+    for path in (path for path in loose if atlases.get(path) != atlas and not path.name.endswith("aseg.stats")):
+        findings.pass_over(path, f"not cortical stats of the {atlas} atlas")
     records = []
     for source, paths in files.items():
         # FastSurfer can leave the same table under two names.

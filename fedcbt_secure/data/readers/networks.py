@@ -22,6 +22,7 @@ from .file_names import Name, below_common_folder, joined, named_by_layout, two_
 from .formats import suffix_of, without_suffix
 from .matrices import Matrices
 from .naming import names_of
+from .text_matrices import counts_up
 from .vocabulary import differing_words, is_known_word, is_view_word, name_groups, name_views
 
 _ONE_SUBJECT = re.compile(r"(^|/)(sub-[a-z]*|(sub|subj|subject|participant)[-_]?)\d", re.IGNORECASE)
@@ -62,11 +63,9 @@ def _as_a_file(each: Matrices) -> Matrices:
 def _settled(found: Sequence[Matrices], options: ReadOptions) -> list[Matrices]:
     """Stacks of matrices that came without labels are each many subjects, or one person's views."""
     stacks = [each for each in found if each.rows == "open"]
-    if not (stacks and _stacks_are_people(stacks, options)):
-        return list(found)
-    return [
-        replace(each, values=each.values.swapaxes(0, 3), rows="one") if each.rows == "open" else each for each in found
-    ]
+    are_people = stacks and _stacks_are_people(stacks, options)
+    turned = {each: replace(each, values=each.values.swapaxes(0, 3), rows="one") for each in stacks if are_people}
+    return [turned.get(each, each) for each in found]
 
 
 def _stacks_are_people(stacks: Sequence[Matrices], options: ReadOptions) -> bool:
@@ -90,8 +89,8 @@ def _without_summaries(single: list[Matrices], options: ReadOptions, findings: F
     texts = below_common_folder([each.path for each in single])[1] if single and not options.layout else []
     if not most(has_digit, texts):
         return single
-    summaries = {each for each, text in zip(single, texts, strict=True) if _SUMMARY.fullmatch(text)}
-    for each in sorted(summaries, key=single.index):
+    summaries = [each for each, text in zip(single, texts, strict=True) if _SUMMARY.fullmatch(text)]
+    for each in summaries:
         findings.pass_over(each.path, "named like a summary, not like a subject")
     return [each for each in single if each not in summaries]
 
@@ -203,7 +202,7 @@ def _record(each: Matrices, name: Name, ids: Sequence[str], options: ReadOptions
 @lru_cache(maxsize=64)
 def _regions(labels: tuple[str, ...], size: int) -> tuple[tuple[str, ...], str]:
     """Distinct names, and the atlas that they prove. Labels that repeat, such as a network's name, are numbered."""
-    if not labels or any(labels == tuple(str(first + place) for place in range(size)) for first in (0, 1)):
+    if not labels or counts_up(labels):
         return numbered("region", size), "custom"
     named = [label or "unnamed" for label in named_codes(labels)]
     totals = Counter(map(name_key, named))

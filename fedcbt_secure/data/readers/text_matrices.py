@@ -84,14 +84,14 @@ def _square(rows: Rows, sheet: Sheet, options: ReadOptions) -> tuple[np.ndarray,
     if len(rows) < 2 or not any(is_numeric(row[1:]) for row in rows[1:4]):
         return None
     if spare == 1 and is_numeric(side[1:]) and not is_id_name(top[0]) and (_are_codes(top) or not is_numeric(top)):
-        is_open = not _counts_up(top) if is_numeric(top) else any(map(parse_column, top))
+        is_open = not counts_up(top) if is_numeric(top) else any(map(parse_column, top))
         if not is_open or (all(map(is_numeric, zip(*rows[1:], strict=True))) and is_undirected(numbers(rows[1:]))):
             return numbers(rows[1:]), top
     if spare == -1 and is_numeric(top[1:]) and (_are_codes(side) or not is_numeric(side)):
         return (values, side) if is_undirected(values := numbers([row[1:] for row in rows])) else None
     has_diagonal = any(clean(row[place]) for place, row in enumerate(rows[: len(top)]) if place)
     has_codes = _are_codes(top[1:]) and not re.match(r"[-+]?[\d.]|inf", top[0], re.IGNORECASE)
-    if is_numeric(top) and is_numeric(side) and not (has_codes and (has_diagonal or _counts_up(top[1:]))):
+    if is_numeric(top) and is_numeric(side) and not (has_codes and (has_diagonal or counts_up(top[1:]))):
         return None if spare else (numbers(rows), [])
     cells, columns, side = [row[1:] for row in rows[1:]], top[1:], side[1:]
     column_keys, row_keys = list(map(_label_key, columns)), list(map(_label_key, side))
@@ -119,14 +119,14 @@ def _are_codes(labels: Sequence[str]) -> bool:
     return all(re.fullmatch(r"\d+(\.0)?", label) for label in labels) and len(set(labels)) == len(labels)
 
 
-def _counts_up(labels: Sequence[str]) -> bool:
+def counts_up(labels: Sequence[str]) -> bool:
     return any(list(labels) == [str(first + place) for place in range(len(labels))] for first in (0, 1))
 
 
 def _is_counted(labels: Sequence[str]) -> bool:
     """1, 2, 3 or V1, V2, V3."""
     prefix = labels[0].rstrip("0123456789")
-    return _counts_up([label.removeprefix(prefix) for label in labels])
+    return counts_up([label.removeprefix(prefix) for label in labels])
 
 
 def _check_widths(rows: Rows) -> None:
@@ -140,7 +140,7 @@ def _check_widths(rows: Rows) -> None:
 
 
 def _by_axes(sheet: Sheet, path: Path, options: ReadOptions) -> Matrices:
-    has_header = not is_numeric(sheet.header) or _counts_up(sheet.header)
+    has_header = not is_numeric(sheet.header) or counts_up(sheet.header)
     rows = [sheet.header, *sheet.rows()]
     _check_widths(rows)
     values = _numbers(rows[has_header:], sheet, options)

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -116,12 +115,6 @@ def read_phenotypes(sheet: Sheet, options: ReadOptions) -> Table:
     # Beside a counter such as REDCap's record_id, the study's own ids may be in a column such as study_id.
     loosely = [] if any(map(is_person_name, named)) else list(filter(may_name_ids, cells))
     return Table(sheet.name, cells, list(dict.fromkeys([*(named or cells.columns[:1]), *loosely])))
-
-
-def sessions_table(tables: Mapping[Path, Table]) -> Table:
-    """BIDS keeps each person's visits in sub-01_sessions.tsv, whose name alone says whose they are."""
-    named = [table.cells.assign(participant_id=path.name.rpartition("_")[0]) for path, table in tables.items()]
-    return Table("sub-*_sessions.tsv", pd.concat(named, ignore_index=True), ["participant_id"])
 
 
 def _named(sheet: Sheet, frame: pd.DataFrame) -> pd.DataFrame:
