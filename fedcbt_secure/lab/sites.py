@@ -38,6 +38,7 @@ class Sites:
     @classmethod
     @checked(data=["hospitals"])
     def of(cls, hospitals: "Hospitals") -> "Sites":
+        """From `hospitals` in any form that `simulate` takes. Example: `Sites.of({"north": a, "east": b, "west": c})`"""
         if isinstance(hospitals, Sites):
             return hospitals
         if not isinstance(hospitals, Mapping):
@@ -58,7 +59,10 @@ class Sites:
     def dealt(
         cls, populations: Mapping[PopulationKey, Subjects] | Mapping[str, Subjects], hospitals: int, seed: Seed = 0
     ) -> "Sites":
-        """Pooled subjects, shared out at random among equal hospitals."""
+        """The subjects of pooled `populations`, shared out among so many equal `hospitals` by a `seed`.
+
+        Example: `Sites.dealt(dataset.populations(), 6)`
+        """
         return cls.of([populations]).redealt(hospitals, seed)
 
     @classmethod

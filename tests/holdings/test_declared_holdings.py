@@ -185,8 +185,8 @@ def test_what_cannot_keep_the_rule_is_refused_with_the_reason():
         local_study(*holdings, protocol="double-mask", epsilon=4)
     with pytest.raises(DataError, match="cross-validation needs the same"):
         evaluate(sites_holding(*holdings))
-    with pytest.raises(DataError, match="any audit but leakage needs the same"):
-        audit(sites_holding(*holdings), parts=["membership"])
+    with pytest.raises(DataError, match="trade-off needs the same"):
+        audit(sites_holding(*holdings), parts=["tradeoff"])
 
 
 def test_views_without_names_and_hemispheres_cannot_be_left_out():
