@@ -162,8 +162,8 @@ class _Verifying:
 
     def _result_faults(self) -> Iterator[str]:
         result = result_of(self._study, self._transcript.course.outcome)
-        if result.predictor and not result.predictor.weights and (published := read_predictor(self._folder)):
-            result.predictor.weights.update(published.weights)
+        if result.predictor and not result.predictor.weights and (trained := read_predictor(self._folder)):
+            result.predictor.weights.update(trained.weights)
             self._limits.append(
                 f"{WEIGHTS} starts from the study's own model. To check it too, name that with --model."
             )
