@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import __version__
 from ..analyses.plan import analyses_of
 from ..analyses.predict import require_model
 from ..analyses.study_file import read_study
@@ -130,8 +129,9 @@ class _Verifying:
             return {}
 
     def _other_release(self) -> list[str]:
-        stated = self._stated_versions().get("fedcbt-secure", __version__)
-        return [f"It was written by release {stated}, whose wording may differ. Try that."] * (stated != __version__)
+        own = versions()["fedcbt-secure"]
+        stated = self._stated_versions().get("fedcbt-secure", own)
+        return [] if stated == own else [f"It was written by release {stated}, whose wording may differ. Try that."]
 
     def _listing_faults(self, path: Path) -> Iterator[str]:
         (self._scratch / LISTING).write_bytes(listing_of(self._checkpoint))
