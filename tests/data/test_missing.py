@@ -7,6 +7,7 @@ from helpers import SHARED, needs_real_data
 
 from fedcbt_secure import Subjects, read
 from fedcbt_secure.data.arrays import write_graphs
+from fedcbt_secure.data.lines import holds_regional_measures
 from fedcbt_secure.errors import DataError
 
 MEASURES = 1e4 + np.random.default_rng(0).normal(size=(5, 6, 2))
@@ -76,3 +77,11 @@ def test_abide_with_blank_cells_keeps_everyone(tmp_path, share):
         table.mask(random.random(table.shape) < share).to_csv(tmp_path / f"{path.stem}.csv")
     for subjects in read(tmp_path).hemispheres.values():
         assert len(subjects) == 1035 and np.isnan(subjects.values).mean() == pytest.approx(share, abs=0.005)
+
+
+def test_a_line_is_found_beside_an_empty_view():
+    rng = np.random.default_rng(0)
+    line, other = Subjects.from_measures(rng.random((1, 9, 2))).graphs(), rng.random((1, 9, 9, 2))
+    line[..., 0] = other[..., 0] = np.nan
+    found = [holds_regional_measures(Subjects.from_graphs(each, symmetrise="mean")) for each in (line, other)]
+    assert found == [True, False]
