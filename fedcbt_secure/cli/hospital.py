@@ -189,7 +189,9 @@ def _draw_own_page(options: argparse.Namespace, hospital: "Hospital") -> None:
     from ..results.folder import read_contrasts
 
     assert hospital.outcome
-    fit = own_fit(hospital, hospital.outcome, read_contrasts(options.out), _other_hemisphere(options, hospital.study))
+    fit = own_fit(
+        hospital, hospital.outcome, read_contrasts(options.out), lambda: _other_hemisphere(options, hospital.study)
+    )
     for warning in fit.warnings:
         say(warning)
     say(f"For this hospital only, its own data beside the study's: {save_own_page(fit, options.out)}")

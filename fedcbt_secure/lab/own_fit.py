@@ -1,6 +1,6 @@
 """One hospital's subjects beside the study's results. Nothing here leaves the hospital."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -22,6 +22,7 @@ from .intervals import Record
 from .own_effects import OwnContrast, own_contrasts
 
 Array = np.ndarray
+Mirror = Callable[[], Subjects | None]
 
 # In most people the first two regions are larger on the left, and the others on the right. The mean logarithm of that
 # ratio of areas is -1.06 to -0.87 on the left at ABIDE's sites and -1.50 to -1.27 on the right, for Desikan and DKT.
@@ -62,9 +63,9 @@ class _Typical:
 
 
 def own_fit(
-    hospital: Hospital, outcome: Outcome, table: pd.DataFrame | None, mirrored: Subjects | None = None
+    hospital: Hospital, outcome: Outcome, table: pd.DataFrame | None, mirrored: Mirror = lambda: None
 ) -> OwnFit:
-    """`table` is contrast.csv. `mirrored` is the hemisphere that the study leaves out, if the hospital has it."""
+    """`table` is contrast.csv. `mirrored` reads the hemisphere that the study leaves out, if the hospital has it."""
     study, results, records, typical = hospital.study, outcome.results, [], {}
     for group in hospital.groups:
         for panel, subjects in zip(study.panels, group.panels, strict=True):
@@ -117,7 +118,7 @@ def _misfit(own: Array, others: Array) -> float:
     return float(own.var() * (1 - correlation(own, others) ** 2))
 
 
-def _swapped_hemispheres(hospital: Hospital, typical: dict[int, _Typical], mirrored: Subjects | None) -> Iterator[str]:
+def _swapped_hemispheres(hospital: Hospital, typical: dict[int, _Typical], mirrored: Mirror) -> Iterator[str]:
     """Anatomy decides where it can, since a comparison would blame the wrong hospitals if the largest one erred."""
     populations = hospital.study.populations
     sides = [
@@ -136,8 +137,9 @@ def _swapped_hemispheres(hospital: Hospital, typical: dict[int, _Typical], mirro
         is_pair = (first.group, first.regions) == (second.group, second.regions)
         if is_pair and correlation(left.own - right.own, left.others - right.others) < _OPPOSITE:
             yield _SWAPPED.format("left and right differ in the opposite way to the other hospitals'")
+    other_side = mirrored()
     for each in typical.values():
-        if mirrored and len(same := only(mirrored, set(each.subjects.ids))) > 3:
+        if other_side and len(same := only(other_side, set(each.subjects.ids))) > 3:
             other = _typical(same, Scaled(same, each.data.divisors[0]), each.own, np.inf, 0).own
             if _misfit(other, each.others) < _CLEARLY_NEARER**2 * _misfit(each.own, each.others):
                 yield _SWAPPED.format("the other one is nearer to the other hospitals' template")

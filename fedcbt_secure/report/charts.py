@@ -73,10 +73,11 @@ def forests(
     """Estimates with their intervals, as (name, value, low, high). Those after the first `plain` are set apart."""
     rows = max(map(len, panels.values()))
     height, step = 0.2 * rows + 1.05, 7 / max(len(panels), 1.5)
-    width = 2 + step * len(panels)
+    margin = 0.3 + 0.072 * max(len(shortened(line[0], 36)) for lines in panels.values() for line in lines)
+    width = margin + step * len(panels)
     figure = Figure((width, height))
     for place, (title, lines) in enumerate(panels.items()):
-        axes = figure.add_axes(((1.95 + place * step) / width, 0.5 / height, (step - 0.15) / width, 1 - 1 / height))
+        axes = figure.add_axes(((margin + place * step) / width, 0.5 / height, (step - 0.15) / width, 1 - 1 / height))
         names, values, lows, highs = zip(*lines, strict=True)
         colours = ["C0" if plain is None or row < plain else "C1" for row in range(len(lines))]
         axes.axvline(0, color="0.6", linewidth=0.8)
@@ -86,7 +87,7 @@ def forests(
         axes.set_title(textwrap.fill(shortened(title, 70), round(13 * step)), size=9)
         axes.xaxis.set_major_locator(MaxNLocator(4))
         for row, name in enumerate(names if place == 0 else ()):  # ticks are several times slower to draw
-            axes.text(-0.02, row, shortened(name, 28), transform=axes.get_yaxis_transform(), ha="right", va="center")
+            axes.text(-0.02, row, shortened(name, 36), transform=axes.get_yaxis_transform(), ha="right", va="center")
     return figure
 
 

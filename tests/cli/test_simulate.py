@@ -48,9 +48,9 @@ def test_outputs_are_complete_and_never_overwritten_unasked(fedcbt, tensors):
 @pytest.mark.parametrize(
     ("graphs", "words"),
     [
-        (changed((3, 1, 2, 0), np.inf), "infinite"),
+        (changed((3, [1, 2], [2, 1], 0), np.inf), "Infinite"),
         (changed((3, 1, 2, 0), 99), "--symmetrise"),
-        (changed((..., 1), 0), "Every edge weight is zero in view 2"),
+        (changed((..., 1), 0), "Every edge weight is zero or missing in view 2"),
         (HOSPITALS[2].graphs().transpose(0, 3, 1, 2), "[subjects, regions, regions, views]"),
         (HOSPITALS[2].graphs()[:, :5, :5], "5 regions differ"),
         (HOSPITALS[2].graphs()[..., :1], "1 views differ"),

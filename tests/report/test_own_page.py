@@ -18,7 +18,10 @@ from fedcbt_secure.results.contrasts import contrast_table
 def fits(held, mirrored=None, **settings):
     local = LocalStudy(Sites.of(held), Settings(method="direct", view_means=False, **settings))
     table = contrast_table(local.study, outcome := local.run())
-    return {name: own_fit(each, outcome, table, mirrored and mirrored[name]) for name, each in local.hospitals.items()}
+    return {
+        name: own_fit(each, outcome, table, lambda name=name: mirrored and mirrored[name])
+        for name, each in local.hospitals.items()
+    }
 
 
 def warned(found, words=""):
