@@ -131,7 +131,7 @@ class _Reading:
         def columns(what: str, needed: Sequence[str], given: Mapping[str, str]) -> dict[str, str]:
             known = contents.summary.settings.get(f"{what}s")
             for name in given.keys() - set(known := known if isinstance(known, tuple) else ()):
-                raise SettingsError(f"The study has no {what} {shown(name)}. {suggestion(name, known)}")
+                raise SettingsError(f"The study has no {what} {shown(name)}. {suggestion(name, map(str, known))}")
             return {name: given.get(name, name) for name in needed}
 
         norms = contents.norms
@@ -206,7 +206,7 @@ def _range_notes(deviations: Deviations) -> Iterator[str]:
 
 
 def _distances(contents: Contents, people: People) -> dict[str, np.ndarray]:
-    columns, divisors = {}, np.array(contents.summary.divisors)
+    columns, divisors = dict[str, np.ndarray](), np.array(contents.summary.divisors)
     for side, subjects in people.panels.items():
         theirs = [each for each in contents.populations if side in (each.summary.hemisphere, each.summary.population)]
         theirs = [each for each in theirs if each.summary.regions == subjects.regions]

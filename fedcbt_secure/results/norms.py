@@ -142,7 +142,7 @@ class Norms:
         mixed = [name for name in self.variables if name not in fixed]
         first = dict.fromkeys(mixed, 0)
 
-        def at(levels: Mapping[str, int]) -> Array:
+        def at(levels: dict[str, int]) -> Array:
             return self.terms({name: np.broadcast_to(each, len(ages)) for name, each in (fixed | levels).items()})
 
         def mean_change(name: str) -> Array:
