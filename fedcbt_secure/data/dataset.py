@@ -90,7 +90,9 @@ class Dataset:
             for group, ids in members.items()
             for side, subjects in self.hemispheres.items()
         }
-        gone = set().union(*self.findings.left_out.values()).difference(*(each.ids for each in populations.values()))
+        # `select` says who the hospital's pool is, so those outside it were never candidates.
+        excluded = (ids for reason, ids in self.findings.left_out.items() if not reason.startswith("not selected"))
+        gone = set().union(*excluded).difference(*(each.ids for each in populations.values()))
         group_of = {subject: group for group, ids in members.items() for subject in ids & gone}
         left_out = tuple((subject, group_of.get(subject, "")) for subject in gone)
         for key, part in populations.items():

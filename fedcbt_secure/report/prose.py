@@ -60,7 +60,7 @@ def about_participants(summary: PopulationSummary) -> str:
         return ""
     unknown = total - sum(each.summaries["excluded"] for each in summary.participants)
     return (
-        f"{total:,} more were excluded: by a selection, for unusable data, a missing covariate or too small a site."
+        f"{total:,} more were excluded: by --exclude, or for unusable data, a missing covariate or too small a site."
         + (f" Of those, {unknown:,} were in no group, or were left out before their group was read." if unknown else "")
     )
 
@@ -122,7 +122,9 @@ def _about_contrast(parts: list[ContrastSummary], table: pd.DataFrame) -> str:
         sentences.append(f"With random effects for hospitals, {(rows['q_random'] < LEVEL).sum():,} pass.")
     if "falls_without" in found and found["falls_without"].notna().any():
         holding = int((found["falls_without"] == 0).sum())
-        sentences.append(f"Of the {len(found):,}, {holding:,} still pass{'es' * (holding == 1)} whichever one hospital is left out.")
+        sentences.append(
+            f"Of the {len(found):,}, {holding:,} still pass{'es' * (holding == 1)} whichever one hospital is left out."
+        )
     if found["d"].notna().any():
         top = found.loc[found["d"].abs().idxmax()]
         ways = [f"is {way} in {first.groups[0]}" for way in ("lower", "higher")] if first.groups else None

@@ -44,6 +44,13 @@ def test_each_group_has_one_true_and_rounded_row(people):
     assert list(table["excluded"]) == [2, 4] and set(table["excluded_in_study"]) == {7}
 
 
+def test_other_sites_rows_of_a_pooled_table_are_no_exclusions(tmp_path):
+    table = table_of(synthetic_hospitals(1, 12, views=1)[0]).assign(site=list("ab") * 6, qc=["bad"] + ["ok"] * 11)
+    table.to_csv(tmp_path / "all.csv", index=False)
+    (subjects,) = read(tmp_path / "all.csv", select={"site": "a"}, exclude={"qc": "bad"}).populations().values()
+    assert len(subjects) == 5 and len(subjects.left_out) == 1
+
+
 @pytest.mark.parametrize("epsilon", [0.1, 8])
 def test_under_dp_intervals_cover_and_no_value_is_impossible(people, epsilon):
     sites, truth = people
