@@ -60,15 +60,15 @@ def test_what_rebuilds_subjects_without_dp_rebuilds_nobody_at_epsilon_8_or_50(na
     assert recovered(name, epsilon=8) == recovered(name, epsilon=50) == 0
 
 
-@pytest.mark.parametrize("epsilon", [None, 8, 50])
-def test_a_hospital_that_steers_onto_a_candidate_sees_it_only_without_dp(epsilon):
-    target = Target(THICKNESS, Settings(epsilon=epsilon))
+def test_without_dp_one_hospital_steers_the_template_onto_a_candidate_and_sees_whether_it_is_in():
+    """With DP the gate clips that candidate's row like any other, which the canaries try."""
+    target = Target(THICKNESS, Settings())
     victims, closeness = target.victims(), []
     for candidate in (victims.members[0], victims.outsiders[0]):
         local = target.study(victims.sites, method="direct", view_means=False)
         aim = candidate.edges(divisors=local.run_unmasked().results["scaling"].divisors)[0, 0]
         closeness.append(max(each.closeness for each in steered(local, local.study.names[-1], aim)))
-    assert (closeness[0] > 20 * closeness[1]) == (epsilon is None)
+    assert closeness[0] > 20 * closeness[1]
 
 
 def test_the_templates_steps_rebuild_nobody_unless_the_study_is_too_small():

@@ -136,3 +136,17 @@ def test_two_studies_that_differ_in_one_person_give_an_age_only_without_dp(epsil
     guess = 30 * (1 + whole.sums["age"][0, 0] - fewer.sums["age"][0, 0])
     error = 30 * 2**0.5 * whole.noise
     assert abs(guess - ages[0]) < 1e-6 + 5 * error and (error > 3 * ages.std()) == bool(epsilon)
+
+
+def test_three_hospitals_group_sizes_can_be_solved_from_an_unadjusted_contrast():
+    """This remains without DP, as SECURITY.md says: an effect's weight is the sum of cases x controls / subjects."""
+    held = {
+        name: {key: part.take(slice(size)) for (key, part), size in zip(own.items(), sizes, strict=True)}
+        for (name, own), sizes in zip(HELD.items(), [(7, 16), (11, 12), (17, 6)], strict=True)
+    }
+    row = run(held, covariates=[]).contrast.iloc[0]
+    first, second, third, fourth = np.mgrid[4:28, 4:28, 4:28, 4:28].reshape(4, -1)
+    sizes = np.array([[first, second], [third, fourth], [35 - first - third, 34 - second - fourth]])
+    sizes = sizes[..., (sizes >= 4).all(axis=(0, 1))]
+    fits = np.abs((sizes.prod(axis=1) / sizes.sum(axis=1)).sum(axis=0) - (row.effect / row.d / row.se) ** 2) < 1e-8
+    assert {tuple(sorted(each.sum(axis=1))) for each in sizes[..., fits].transpose(2, 0, 1)} == {(23, 23, 23)}
