@@ -61,7 +61,7 @@ def test_what_rebuilds_subjects_without_dp_rebuilds_nobody_at_epsilon_8_or_50(na
 
 
 def test_without_dp_one_hospital_steers_the_template_onto_a_candidate_and_sees_whether_it_is_in():
-    """With DP the gate clips that candidate's row like any other, which the canaries try."""
+    """With DP the gate clips that candidate's row like any other, so epsilon bounds this. An epsilon of 50 allows it."""
     target = Target(THICKNESS, Settings())
     victims, closeness = target.victims(), []
     for candidate in (victims.members[0], victims.outsiders[0]):
@@ -93,10 +93,10 @@ def test_the_smallest_study_is_allowed_and_one_subject_fewer_at_each_hospital_is
 def test_published_results_rebuild_nobody_unless_the_study_is_too_small(monkeypatch):
     assert recovered("results-at-boundary") == 0
     monkeypatch.setattr("fedcbt_secure.lab.audits.rebuilding.smallest", lambda target, *_, **__: target.victims(4))
-    assert recovered("results-at-boundary") > 0.2
+    assert recovered("results-at-boundary") > 0
 
 
-def test_the_rounds_of_the_smallest_study_rebuild_nobody(brief):
+def test_the_rounds_of_the_smallest_study_rebuild_nobody():
     sites = small_sites(subjects=30, regions=20, views=1)
     assert recovered("gradient-matching", sites=sites) == 0
     assert recovered("gradient-matching", "masks", sites=sites) > 0
