@@ -65,19 +65,11 @@ def _add_summary(page: Page, audit: Audit) -> None:
     findings, study = findings_of(audit), audit.study
     page.add("heading", "What to change")
     page.add("list", changes_to(audit) or [f"Nothing that this audit found.{cost_of(audit)}"])
-    if findings:
-        page.add("heading", "Findings, the worst first")
-        compared = f"with epsilon {audit.private.epsilon:g}"
-        rows = [
-            {
-                "": "Exposed" if each.is_harm else "Held",
-                "attack": each.attack,
-                "as planned": each.result,
-                compared: each.with_dp,
-            }
-            for each in findings
-        ]
-        page.table(rows, list(rows[0])[: 3 if audit.planned.is_private else 4])
+    columns = ["attack", "as planned", *[f"epsilon {audit.private.epsilon:g}"] * (not audit.planned.is_private)]
+    for is_harm, title in ((True, "What was exposed, the worst first"), (False, "What held")):
+        if rows := [(each.attack, each.result, each.with_dp) for each in findings if each.is_harm == is_harm]:
+            page.add("heading", title)
+            page.table([dict(zip(columns, row, strict=False)) for row in rows])
     page.add("text", CAVEAT)
     page.add("heading", "What was audited")
     facts = {

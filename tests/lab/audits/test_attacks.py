@@ -61,7 +61,7 @@ def test_what_rebuilds_subjects_without_dp_rebuilds_nobody_at_epsilon_8_or_50(na
 
 
 def test_without_dp_one_hospital_steers_the_template_onto_a_candidate_and_sees_whether_it_is_in():
-    """With DP the gate clips that candidate's row like any other, so epsilon bounds this. An epsilon of 50 allows it."""
+    """With DP that candidate's row is clipped, so epsilon bounds this, though 50 hardly does."""
     target = Target(THICKNESS, Settings())
     victims, closeness = target.victims(), []
     for candidate in (victims.members[0], victims.outsiders[0]):
