@@ -42,7 +42,7 @@ class ForgedSums(Steering):
     """The same by the coordinator alone, which cannot make the tag of a false sum."""
 
     name, who, defence = "rebuild-subjects", "The coordinator", "checked-sums"
-    how, mend = "forges sums, to steer the template likewise", ""
+    how, mend = "forges sums, to steer the template to where subjects can be solved", ""
     is_by_hospital, meets_noise = False, False
 
 
