@@ -24,11 +24,6 @@ def recovered(name, off=None, sites=THICKNESS, **settings):
     return ATTACKS[name]().run(Target(sites, Settings(**settings), off=off)).recovered
 
 
-@pytest.fixture
-def brief(monkeypatch):
-    monkeypatch.setattr(inversion, "STEPS", 1000)
-
-
 def test_updates_are_recovered_except_from_cohorts(monkeypatch):
     monkeypatch.setattr(schedules, "_ROUNDS", 70)
     monkeypatch.setattr(schedules, "_DRIFT_COMPONENTS", 6)
@@ -49,13 +44,13 @@ def test_a_copied_key_is_stopped_by_the_pairs_secret_and_not_by_the_refusal(monk
     assert recovered("copied-key") <= 0.2
 
 
-def test_checked_sums_stop_a_lone_coordinator(brief):
+def test_checked_sums_stop_a_lone_coordinator():
     assert recovered("rebuild-subjects", "checked-sums") >= 0.9
     assert recovered("rebuild-subjects") == 0
 
 
 @pytest.mark.parametrize("name", ["steering-direct", "lone-subject", "subtraction"])
-def test_what_rebuilds_subjects_without_dp_rebuilds_nobody_at_epsilon_8_or_50(name, brief):
+def test_what_rebuilds_subjects_without_dp_rebuilds_nobody_at_epsilon_8_or_50(name):
     assert recovered(name) >= 0.9
     assert recovered(name, epsilon=8) == recovered(name, epsilon=50) == 0
 
