@@ -28,7 +28,7 @@ Mirror = Callable[[], Subjects | None]
 # ratio of areas is -1.06 to -0.87 on the left at ABIDE's sites and -1.50 to -1.27 on the right, for Desikan and DKT.
 _LEFTWARD, _RIGHTWARD = ("rostralanteriorcingulate", "transversetemporal"), ("parsorbitalis", "inferiorparietal")
 _USUAL_RATIOS = {"lh": (-1.15, -0.75), "rh": (-1.65, -1.21)}
-# ABIDE's sites stay within these three, also in thickness alone.
+# A ratio of distances, and two correlations. ABIDE's correct sites pass none of them.
 _CLEARLY_NEARER, _OPPOSITE, _UNLIKE = 0.77, -0.3, 0.5
 # In standard errors. A hospital that has no effect at all passes this once in 160 studies.
 _OPPOSED = -2.5

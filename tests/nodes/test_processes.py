@@ -128,6 +128,8 @@ def test_differing_study_files_are_told_at_once(tmp_path, fedcbt, extra):
 
 def test_the_demo(fedcbt, tmp_path):
     printed = fedcbt("demo")
-    assert "6 hospitals in 2 cohort(s)" in printed and "3 of 136 regional measures" in printed
+    assert "6 hospitals in 2 cohort(s)" in printed and "of 102 regional measures" in printed
+    found = printed.partition("Found:")[2]  # under DP, a fourth may pass by chance
+    assert all(f"thickness  {region}" in found for region in ("insula", "precuneus", "superiortemporal"))
     files = {path.name for path in (tmp_path / "fedcbt-demo").iterdir()}
     assert files >= {"template.npy", "template.csv", "summary.json", "report.html", "model.safetensors"}
