@@ -48,7 +48,6 @@ def test_outputs_are_complete_and_never_overwritten_unasked(fedcbt, tensors):
 @pytest.mark.parametrize(
     ("graphs", "words"),
     [
-        (changed((3, [1, 2], [2, 1], 0), np.inf), "Infinite"),
         (changed((3, 1, 2, 0), 99), "--symmetrise"),
         (changed((..., 1), 0), "Every edge weight is zero or missing in view 2"),
         (HOSPITALS[2].graphs().transpose(0, 3, 1, 2), "[subjects, regions, regions, views]"),
@@ -64,6 +63,11 @@ def test_bad_data_is_a_clear_error_before_anything_is_written(fedcbt, tensors, g
     np.save("c.npy", graphs)
     assert words in fedcbt("simulate", *FILES, "--out", "out", fails=True)
     assert not Path("out").exists()
+
+
+def test_a_missing_edge_costs_that_edge(fedcbt, tensors):
+    np.save("c.npy", changed((3, [1, 2], [2, 1], 0), np.nan))
+    assert "Kept 1 with 1 missing" in fedcbt("simulate", *FILES, "--method", "direct", "--out", "out")
 
 
 @pytest.mark.parametrize(
