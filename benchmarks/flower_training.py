@@ -6,6 +6,7 @@ only rounds a sum, so the grid adds up in the clear, and real rounds are run for
 
 import logging
 import time
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -35,12 +36,17 @@ class Setting(NamedTuple):
 GRID = [Setting(*each) for each in product((30, 100), (0.004, 0.008, 0.016), (0.4, 1.0))]
 
 
+@cache
+def noise_multiplier(epsilon: float, rounds: int) -> float:
+    return get_noise_multiplier(
+        target_epsilon=epsilon, target_delta=1e-5, sample_rate=SAMPLE_RATE, steps=rounds, accountant="prv"
+    )
+
+
 def peer_weights(exact: Trained, sites: list[Batch], setting: Setting, epsilon: float) -> np.ndarray:
     """`exact` is a study without DP, which lends its model and inputs."""
     learner, random = exact.fit.learner, np.random.default_rng()
-    noise = get_noise_multiplier(
-        target_epsilon=epsilon, target_delta=1e-5, sample_rate=SAMPLE_RATE, steps=setting.rounds, accountant="prv"
-    )
+    noise = noise_multiplier(epsilon, setting.rounds)
     examples = [learner._examples(each) for each in sites]
     features, edges = (
         np.concatenate([each.features for each in examples]),
