@@ -274,7 +274,10 @@ class Trainer:
             move, each.adam = self._move(each.adam, total * (alphas[trained].sum() / trained.sum()), done)
             fit.weights = (fit.weights + move).astype(np.float32)
         names = tuple(name for name in holders if name in hospitals)
-        fit.history.append(Round(names, dict(zip(holders, alphas.tolist(), strict=True)), loss))
+        this = Round(names, dict(zip(holders, alphas.tolist(), strict=True)), loss)
+        # Most rounds are like the last. Sharing its objects keeps a long study's memory flat.
+        is_alike = fit.history and fit.history[-1][:2] == this[:2]
+        fit.history.append(fit.history[-1]._replace(loss=loss) if is_alike else this)
 
     def _move(self, adam: Adam, mean: Array, done: int) -> tuple[Array, Adam]:
         move, adam = adam.step(-mean)
