@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from .analyses.predict import with_model
 from .arguments import checked
@@ -35,7 +35,7 @@ def simulate(
     overwrite: bool = False,
     cohorts: Sequence[Sequence[str]] | None = None,
     least_subjects: int = 10,
-    device: str = "cpu",
+    device: Literal["cpu", "cuda"] = "cpu",
     observer: Observer | None = None,
     contrast: str | Sequence[str] = (),
     formula: str | Sequence[str] = (),

@@ -98,7 +98,7 @@ def run_demo(command: Callable[[Sequence[str]], int], observer: Observer) -> tup
     for analysis in analyses_of(study):
         analysis.warm_up("cpu")
     observer.note(f"DP-SGD trains the DGN. All releases together have epsilon {study.budget.epsilon():.3g}.")
-    processes = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    processes = multiprocessing.get_context("fork") if sys.platform == "linux" else multiprocessing.get_context("spawn")
     outcomes: list[Outcome] = []
     with ExitStack() as stack:
         folder, lines = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedcbt-demo-"))), []

@@ -140,8 +140,8 @@ def _swapped_hemispheres(hospital: Hospital, typical: dict[int, _Typical], mirro
     other_side = mirrored()
     for each in typical.values():
         if other_side and len(same := only(other_side, set(each.subjects.ids))) > 3:
-            other = _typical(same, Scaled(same, each.data.divisors[0]), each.own, np.inf, 0).own
-            if _misfit(other, each.others) < _CLEARLY_NEARER**2 * _misfit(each.own, each.others):
+            mirror = _typical(same, Scaled(same, each.data.divisors[0]), each.own, np.inf, 0).own
+            if _misfit(mirror, each.others) < _CLEARLY_NEARER**2 * _misfit(each.own, each.others):
                 yield _SWAPPED.format("the other one is nearer to the other hospitals' template")
 
 

@@ -21,7 +21,8 @@ def is_made_from(saved: Saved, subjects: Subjects, sites: Sequence[str]) -> bool
     data, share = Scaled(subjects, np.array(summary.divisors)), summary.settings.get("holdout")
     held_out = share if isinstance(share, float) else 0.0
     if saved.view_means is not None and summary.view_means_from == summary.hospitals and not held_out:
-        sums, counts = sum(data.map(lambda edges: np.nansum([edges, np.isfinite(edges)], axis=1, dtype=np.float64)))
+        parts = data.map(lambda edges: np.nansum([edges, np.isfinite(edges)], axis=1, dtype=np.float64))
+        sums, counts = sum(parts, np.zeros(1))
         expected = to_edges(saved.view_means) / data.divisors[0, :, None]
         return np.allclose(sums, np.nan_to_num(expected) * counts, rtol=1e-4, atol=1e-4 * len(data))
     pulls = all_pulls(to_edges(saved.direct), data)

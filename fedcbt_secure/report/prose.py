@@ -174,7 +174,7 @@ def _data(contents: Contents) -> Iterator[str]:
         f"{'one view' if len(summary.views) == 1 else f'{len(summary.views)} views'} ({joined(summary.views)})."
     )
     declared = [summary.settings.get(name) for name in ("ranges", "levels")]
-    if texts := [text for each in declared if isinstance(each, tuple) for text in each]:
+    if texts := [str(text) for each in declared if isinstance(each, tuple) for text in each]:
         yield f"The covariates were declared as {'; '.join(texts)}."
     if norms := contents.norms:
         yield (
