@@ -71,7 +71,10 @@ class PopulationResult:
 class StudyResult:
     """Index it by a population's name. `template`, `regions` and `summary` serve a study of one population.
 
-    `contrast` and `participants` are the tables of contrast.csv and participants.csv.
+    `contrast` and `participants` are the tables of contrast.csv and participants.csv. A population has `template`,
+    `direct`, `view_means`, `divisors`, `model`, `findings` and `summary`.
+
+    Example: `result["cases-lh"].template`
     """
 
     populations: dict[str, PopulationResult]
