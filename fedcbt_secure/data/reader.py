@@ -40,7 +40,9 @@ _SESSIONS = "sub-*_sessions.tsv"
 def read(*paths: str | Path, **options: Any) -> Dataset:
     """Read FreeSurfer output, tables or matrices from `paths`, which are files or folders.
 
-    The keywords are the options of `fedcbt inspect`, listed as the fields of `ReadOptions`.
+    The keywords are the options of `fedcbt inspect`: `hemisphere`, `atlas`, `views`, `skip_regions`, `overlays`,
+    `layout`, `columns`, `axes`, `id_column`, `repeated`, `similar_ids`, `symmetrise`, `decimal`, `phenotypes`,
+    `select`, `exclude`, `code` and `missing`.
 
     Example: `read("subjects/", phenotypes="people.csv", select=["age<18"], code={"sex": {"M": 1, "F": 2}})`
     """

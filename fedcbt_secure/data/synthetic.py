@@ -36,10 +36,12 @@ def synthetic_hospitals(
     group_effect: Effect = 0.8,
     seed: Seed = 0,
 ) -> list[Subjects]:
-    """One `Subjects` a hospital, all drawn from the population that `seed` defines.
+    """One `Subjects` for each of the `hospitals`, of so many `subjects`, `regions` and `views`.
 
-    Effects are in units of the spread within a subject. Group 1 differs from group 0 in its first
-    three regions. Both groups of one seed share their sites' effects, but no subjects.
+    All are drawn from the population that `seed` defines. `site_effect` and `group_effect` are in units of the spread
+    within a subject. `group` 1 differs from group 0 in its first three regions, and shares its sites' effects.
+
+    Example: `synthetic_hospitals(3, 100, views=2)`
     """
     check_limits(subjects, regions, views)
     typical, between_regions, between_subjects, within, follows = np.resize(list(_MEASURES.values()), (views, 5)).T
