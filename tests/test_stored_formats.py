@@ -46,6 +46,14 @@ def stored(tmp_path, fedcbt):
             ledger.executescript(f"PRAGMA synchronous = OFF; {dump.read_text()}")
 
 
+def test_an_earlier_study_file_cannot_have_a_module_imported(fedcbt, monkeypatch, tmp_path):
+    Path("planted.py").write_text("open('ran', 'w').close()")
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("sent.toml").write_text(Path("2/dp/study.toml").read_text().replace('= "pairwise"', '= "planted:Sum"'))
+    said = fedcbt("study", "new", "--from", "sent.toml", "--out", "new.toml", fails=True)
+    assert not Path("ran").exists() and "protocol" in said
+
+
 def contents():
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 

@@ -8,7 +8,7 @@ import msgspec
 
 from ..core.fingerprint import fingerprint_of
 from ..core.parts import Member, Population, Terms
-from ..core.settings import RANGES, Settings
+from ..core.settings import RANGES, ProtocolName, Settings
 from ..core.study import FORMAT, Study
 from ..core.toml_files import read_toml
 from ..data.names import MEASURES, name_key
@@ -38,7 +38,7 @@ class EarlierSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, 
     aggregation: str = "temporal"
     early_stopping: bool = True
     seed: int = 0
-    protocol: str = "pairwise"
+    protocol: ProtocolName = "pairwise"  # as text, it could name a module to import
     epsilon: float | None = None
     delta: float = 1e-5
     colluders: int = 1
