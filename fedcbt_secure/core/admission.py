@@ -151,11 +151,7 @@ def _group(
     for panel in study.panels:
         any_held = next(own[each] for each in panel.populations if each in own)
         panels.append(own.get(panel.populations[index]) or any_held.take(slice(0)))
-    if any(map(is_unnamed, filter(len, panels))) and len(set(map(len, panels))) > 1:
-        raise DataError(
-            "The hemispheres or populations have different numbers of subjects, and no ids by which to tell who is "
-            "in several. Give the subjects' ids."
-        )
+    _require_same_people(study, list(filter(len, panels)))
     draw_of = draws_of(panels, study.settings.seed)
     ids = tuple(sorted(draw_of, key=draw_of.__getitem__))
     places = [{subject: row for row, subject in enumerate(each.ids)} for each in panels]
@@ -190,6 +186,20 @@ def _group(
         outcomes=np.reshape(list(map(outcome, outcomes)), (len(outcomes), len(ids))).T,
         scanners=joined(scanner_of).astype(np.int64),
     )
+
+
+def _require_same_people(study: Study, panels: Sequence[Subjects]) -> None:
+    """A person whose panels cannot be matched would have a row for each, and so more than the study's epsilon."""
+    ids, are_hemispheres = [set(each.ids) for each in panels], len({each.hemisphere for each in study.panels}) > 1
+    if any(map(is_unnamed, panels)) and any(each != ids[0] for each in ids):
+        raise DataError(
+            "The hemispheres or populations differ in their subjects, and some have no ids by which to tell who is "
+            "in several. Give the subjects' ids."
+        )
+    if are_hemispheres and ids and not any(ids[0] & each for each in ids[1:]):
+        raise DataError(
+            "No subject has both hemispheres, so each would count twice. Give a person one id in all files."
+        )
 
 
 def _require_separate_groups(study: Study, own: Mapping[int, Subjects], values: Mapping[int, Sequence[bytes]]) -> None:

@@ -14,6 +14,7 @@ from fedcbt_secure.core.entries import Summed
 from fedcbt_secure.core.ledger import Ledger
 from fedcbt_secure.core.policy import Policy
 from fedcbt_secure.data.names import PopulationKey
+from fedcbt_secure.data.subjects import numbered
 from fedcbt_secure.errors import DataError, SettingsError, StudyStopped
 from fedcbt_secure.lab.local_study import LocalStudy
 from fedcbt_secure.nodes.coordinator.checkpoint import Checkpoint
@@ -199,6 +200,16 @@ def test_the_same_people_in_two_groups_are_refused(disguise):
     parts = small_sites().parts()
     with pytest.raises(DataError, match="one group only"):
         simulate(in_groups(parts, map(disguise, parts)), epsilon=4)
+
+
+@pytest.mark.parametrize(("name", "words"), [("row", "Give the subjects' ids"), ("scan", "one id in all files")])
+def test_hemispheres_that_cannot_be_matched_are_refused(name, words):
+    def both(part):
+        right = replace(part, values=1.01 * part.values, ids=numbered(name, len(part)))
+        return {PopulationKey("", "lh"): part, PopulationKey("", "rh"): right}
+
+    with pytest.raises(DataError, match=words):
+        LocalStudy(Sites.of(list(map(both, small_sites().parts()))), Settings(epsilon=4))
 
 
 @pytest.mark.parametrize(
