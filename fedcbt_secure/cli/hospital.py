@@ -154,8 +154,6 @@ def _take_part(
         progress.close()
         if study.settings.harmonise:
             write_fit(out, outcome.results["combat"])
-        if "norms" in outcome.results:
-            write_own_offsets(out, hospital.name, outcome.results["norms"], hospital.gate.subjects)
         store_files(study, outcome, out)
         cautions = own_cautions(
             study, [each for each in hospital.ledger.studies() if each.population == policy.population]
@@ -174,7 +172,9 @@ def _take_part(
             require_result_of(study.fingerprint, out)
             say(f"This study is finished. Its result is in {out}.")
         else:
-            take_part(hospital, key, route, store, progress)
+            results = take_part(hospital, key, route, store, progress).results
+            if "norms" in results:
+                write_own_offsets(out, hospital.name, results["norms"], hospital.gate.subjects)
             _draw_own_page(options, hospital)
         if saved:
             save_harmonised(read_fit(out, study, hospital.gate.subjects), hospital.groups, hospital.gate.own, saved)

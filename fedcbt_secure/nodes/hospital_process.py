@@ -55,8 +55,11 @@ def decline(study: Study, key: PrivateKey, route: Route, ledger: Ledger, fault: 
 
 def take_part(
     hospital: Hospital, key: PrivateKey, route: Route, store: Callable[[Outcome], None], observer: Observer
-) -> None:
-    """Answer the coordinator, through any number of lost connections, until the result is stored."""
+) -> Outcome:
+    """Answer the coordinator, through any number of lost connections, until the result is stored.
+
+    `store` must read no subject: the coordinator sees when the receipt comes, and whether it does.
+    """
     hospital.reserve()
     if hospital.study.settings.is_private:
         hospital.warm_up()
@@ -70,6 +73,7 @@ def take_part(
             _answer_until_cut_off(hospital, client, observer)
         store(hospital.outcome)
         client.send(hospital.receipt())
+    return hospital.outcome
 
 
 def _answer_until_cut_off(hospital: Hospital, client: Client, observer: Observer) -> None:

@@ -120,3 +120,21 @@ def test_a_dropped_cohort_is_left_out_and_named(tmp_path, fedcbt, monkeypatch):
     own = fedcbt("verify", "hospital-1", "--checkpoint", f"{COORDINATOR}/checkpoint.msgpack")
     assert "Verified" in own and "this-hospital" in own
     assert "finished" in fedcbt("status", COORDINATOR)
+
+
+def test_no_subject_is_read_outside_the_gate_before_the_receipt(tmp_path, fedcbt, monkeypatch):
+    pilot = Pilot(
+        tmp_path, regions=4, epsilon=50, reply_interval=0, norms=True, covariates=["age"], ranges=["age=5:90"]
+    )
+    for name, part in zip(pilot.names, pilot.data, strict=True):
+        table_of(part).assign(age=range(20, 32)).to_csv(f"{name}.csv", index=False)
+        pilot.options[name][0] = f"{name}.csv"
+    last_sent = []
+
+    def offsets(folder, name, *_):
+        last_sent.append(Ledger(Path(f"{name}.ledger")).verified_log()[-1]["purpose"])
+
+    monkeypatch.setattr("fedcbt_secure.results.norms.write_own_offsets", offsets)
+    monkeypatch.setattr("fedcbt_secure.cli.hospital._draw_own_page", lambda *_: None)
+    pilot.run_in_threads(monkeypatch)
+    assert last_sent == ["receipt"] * 3
