@@ -113,7 +113,9 @@ def test_the_example_analysis_runs_with_and_without_dp(monkeypatch):
     exec(source, space := {"__package__": "fedcbt_secure.analyses", "__name__": "fedcbt_secure.analyses.strong"})
     monkeypatch.setattr(plan, "ANALYSES", [*plan.ANALYSES, space["StrongEdges"]])
     hospitals = synthetic_hospitals(3, 60, regions=8, views=2)
-    exact, private = (simulate(hospitals, method="direct", analyses="strong-edges", epsilon=each) for each in (None, 500))
+    exact, private = (
+        simulate(hospitals, method="direct", analyses="strong-edges", epsilon=each) for each in (None, 500)
+    )
     shares = (pooled(hospitals).edges(divisors=exact.only.divisors) > 1).mean(axis=(1, 2))
     expected = shares.mean(), np.abs(shares - shares.mean()).mean()
     np.testing.assert_allclose(exact.only.findings["strong-edges"], expected, atol=1e-6)

@@ -43,7 +43,9 @@ def releases(shape: Shape, weight: float) -> list[Release]:
     seconds = 2e-5 + 4e-8 * values
     return [
         Release(name="views", what=what, values=shape.views + 2, steps=_VIEW_STEPS, weight=weight / 3, seconds=seconds),
-        Release(name="features", what=what, values=2 * values + 1, steps=_FEATURE_STEPS, weight=weight, seconds=seconds),
+        Release(
+            name="features", what=what, values=2 * values + 1, steps=_FEATURE_STEPS, weight=weight, seconds=seconds
+        ),
     ]
 
 
