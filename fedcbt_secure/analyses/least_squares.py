@@ -30,6 +30,7 @@ _HEADROOM = 1.3
 _COUNT_WEIGHT = 0.4
 _STEPS = 2
 _NO_VARIANCE = 1e-13  # of a standardised feature: what rounding leaves of a constant
+_SCATTER = "how far hospitals' means differ"
 # Under DP, each release's part of a regression's weight.
 _WEIGHTS = {"terms": 0.12, "design": 0.12, "products": 0.26, "offsets": 0.25, "squares": 0.25}
 
@@ -175,11 +176,12 @@ class Regression:
         return np.where(is_in[:, None], np.hstack([sites, terms]), 0)
 
     def design_releases(self, study: Study, weight: float = 0.0) -> list[Release]:
-        width, steps = self.width, 1 + _STEPS * study.settings.is_private
+        width, is_private = self.width, study.settings.is_private
         what = "the sums and products of the terms of a model"
         return [
             self._release("terms", "own sum", "the means of a model's terms", self.sites * (width + 1), weight),
-            self._release("design", "total", what, width * (width + 1) + 1, weight, steps),
+            self._release("design", "total", what, width * (width + 1) + 1, weight, 1 + _STEPS * is_private),
+            *[self._release("terms' scatter", "total of own sums", _SCATTER, width + 1)] * is_private,
         ]
 
     def releases(self, study: Study, weight: float = 0.0) -> list[Release]:
@@ -190,13 +192,7 @@ class Regression:
             own = [
                 self._release("products", "total", products, count * (width + 1), weight, _STEPS),
                 self._release("offsets", "own sum", "each measure's mean residual", sites * count, weight),
-                self._release(
-                    "scatter",
-                    "total of own sums",
-                    "how far hospitals' means differ",
-                    max(2 * count, width) + 1,
-                    steps=3,
-                ),
+                self._release("scatter", "total of own sums", _SCATTER, 2 * count + 1, steps=2),
                 self._release("squares", "total", "each measure's squared residuals", count, weight, _STEPS),
             ]
         else:
@@ -266,7 +262,7 @@ class Regression:
 
         between = np.ones(self.width)
         if kept.noise:
-            between = yield from self._scatter(self.width, shifts, counts)
+            between = yield from self._scatter("terms' scatter", self.width, shifts, counts)
             between = between.clip(0.03, 1)
 
         def means(own: Own) -> Array:
@@ -412,7 +408,7 @@ class Regression:
             levels, noise = block_means(means, blocks), (kept.noise * gain) ** 2
             return np.stack([levels, means - levels]), np.stack([noise / sizes, noise * (1 - 1 / sizes)])
 
-        between = yield from self._scatter(2 * count, own_means, design.own_counts)
+        between = yield from self._scatter("scatter", 2 * count, own_means, design.own_counts)
         between = block_means(between.reshape(2, 1, count), blocks).clip(0.01, 4)
 
         def own_offsets(own: Own) -> Array:
@@ -428,7 +424,7 @@ class Regression:
         return replace(fit, own_offsets=lambda own: own.once(kept, lambda: own_offsets(own)), offset_error=error)
 
     def _scatter(
-        self, length: int, own_means: Callable[[Own], tuple[Array, Array]], counts: Callable[[Own], Array]
+        self, release: str, length: int, own_means: Callable[[Own], tuple[Array, Array]], counts: Callable[[Own], Array]
     ) -> Run[Array]:
         """The variance between sites of their means [..., sites, a], less their noise's. Large sites count most."""
 
@@ -436,7 +432,7 @@ class Regression:
             (means, noise), weights = own_means(own), (counts(own)[:, None] / 1000) ** 2
             return np.append((np.clip(means**2 - noise, -1e3, 1e3) * weights).sum(axis=-2), weights.sum())
 
-        total = yield self._of_own("scatter", length + 1, values)
+        total = yield self._of_own(release, length + 1, values)
         return ratio(total.values[:-1], total.values[-1])
 
     def _variances(self, fit: Fit, guess: Array) -> Run[Array]:

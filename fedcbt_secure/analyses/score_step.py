@@ -40,7 +40,9 @@ class Estimates:
 
 def score_releases(name: str, regression: Regression, rows: int, epsilon: float, weight: float) -> list[Release]:
     count, blocks = len(regression.features), regression.features.blocks[-1] + 1
-    weights = _WEIGHTS | {"own effects": _OWN_WEIGHTS[epsilon >= _PLENTY] * (rows == 1)}
+    # With few measures or much budget, effects are sure, and the noise that is left is that of their errors.
+    moments = float(np.clip(0.25 * epsilon / count, _WEIGHTS["moments"], 0.5))
+    weights = _WEIGHTS | {"moments": moments, "own effects": _OWN_WEIGHTS[epsilon >= _PLENTY] * (rows == 1)}
     contents: dict[str, tuple[Any, str, int]] = {
         "balance": ("total", "how a contrast's weights go with the other terms", rows * regression.width),
         "centre": ("own sum", "the mean of a contrast's weights", rows + 1),

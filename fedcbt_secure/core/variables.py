@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 MOST_LEVELS, _LONGEST = 32, 2000
 _RANGE = re.compile(r"\s*([^\s:]+)\s*:\s*([^\s:]+)(?:[\s:]+(.*))?")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d|(19|20)\d{6}")
 _DAYS_A_YEAR = 365.2425
 
 
@@ -54,11 +54,10 @@ class Variable:
     def __str__(self) -> str:
         if self.levels:
             return f"the levels {listing(self.levels, MOST_LEVELS)}"
-        return f"{'dates (YYYY-MM-DD) in the years' if self.is_date else 'numbers from'} {self._span}".strip()
-
-    @property
-    def _span(self) -> str:
-        return f"{self.low:.10g} to {self.high:.10g} {'' if self.is_date else self.unit}"
+        if self.is_date:
+            first, last = (date.fromordinal(round((year - 1) * _DAYS_A_YEAR)) for year in (self.low, self.high))
+            return f"dates from {first} to {last}"
+        return f"numbers from {self.low:.10g} to {self.high:.10g} {self.unit}".strip()
 
     @property
     def _mend(self) -> str:
@@ -70,7 +69,7 @@ class Variable:
 
 
 def year_in(cell: str) -> float | None:
-    """An ISO date as a year with its fraction."""
+    """An ISO date, 2019-03-04 or 20190304, as a year with its fraction."""
     if _DATE.fullmatch(cell):
         with suppress(ValueError):
             return round(1 + date.fromisoformat(cell).toordinal() / _DAYS_A_YEAR, 6)
@@ -121,7 +120,7 @@ def _category(text: str) -> Variable:
 def _number(text: str) -> Variable:
     name, _, span = text.partition("=")
     if name and (found := _RANGE.fullmatch(span)):
-        for read in (number_in, year_in):
+        for read in (year_in, number_in):
             low, high = read(found[1]), read(found[2])
             if low is not None and high is not None and -1e15 < low < high < 1e15:
                 is_date = read is year_in

@@ -24,6 +24,10 @@ POSITIVE_MEASURES = frozenset({"thickness", "area", "volume", "numvert"})
 
 HEMISPHERES = {"lh": "lh", "l": "lh", "left": "lh", "rh": "rh", "r": "rh", "right": "rh"}
 
+# Words in the names of covariates.
+AGE, SEX = frozenset({"age"}), frozenset({"sex", "gender", "ptgender"})
+SCANNER = frozenset({"scanner", "site", "centre", "center", "vendor", "manufacturer", "protocol", "batch", "coil"})
+
 # ENIGMA tables circulate with 'na' cut out of these names by a search for missing values.
 _REGION_MISSPELLINGS = {"entorhil": "entorhinal", "supramargil": "supramarginal"}
 
@@ -83,6 +87,10 @@ def most(test: Callable[[str], object], names: Collection[str]) -> bool:
 def camel_words(name: str) -> list[str]:
     """Also split at capitals, as in lhCortexVol."""
     return words(_CAPITAL.sub(" ", name))
+
+
+def is_named(name: str, any_of: frozenset[str]) -> bool:
+    return not any_of.isdisjoint(camel_words(name))
 
 
 def is_quality(name: str) -> bool:

@@ -12,7 +12,7 @@ from .atlases import standard_name
 from .cells import AVERAGED, EITHER, clean, number_in, phenotype, plain, value_key
 from .codes import Codebook
 from .id_columns import is_visit_name
-from .names import name_key
+from .names import SCANNER, SEX, is_named, name_key
 
 Row = TypeVar("Row", bound=Hashable)
 
@@ -69,7 +69,7 @@ def column_values(
                 f"The join is ambiguous: a scan fits several rows that differ in '{printable(column)}'. Name each "
                 f"scan's visit as the table does, or choose the rows with --select {printable(visit)}=VALUE."
             )
-        elif texts and not (is_category or levels):
+        elif texts and not (is_category or levels or is_named(f"{name} {variable}", SCANNER | SEX)):
             numbers = [number for number in map(number_in, texts) if number is not None]
             values |= {cell: plain(f"{fmean(numbers):.12g}")} if len(numbers) == len(texts) else {}
     return {row: values[cell] for row, cell in zip(cells.index.tolist(), cells.tolist(), strict=True) if cell in values}

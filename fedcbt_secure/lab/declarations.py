@@ -2,132 +2,159 @@
 
 import math
 import re
-from collections.abc import Mapping
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from ..core.settings import Settings
 from ..core.variables import year_in
 from ..data.cells import level_key, number_in
+from ..data.names import AGE, SCANNER, SEX, is_named
 from ..errors import DataError
 from ..text import listing, printable
 from .sites import Sites
 
-# Each hospital's cells, by subject.
-Cells = Mapping[str, Mapping[str, str]]
-
 # A value is far outside the rest if the gap to it is this many times the span of all the others.
 _FAR_GAP, _FEW_SHARE, _ENOUGH_VALUES = 3.0, 0.1, 5
-# Sites differ in age by a factor of five at most, and months are twelve times years.
-_OTHER_UNITS = 7.0
-_AGE = re.compile(r"(^|[^a-z])age($|[^a-z])", re.IGNORECASE)
+_OTHER_UNITS, _OLDEST, _MONTHS = 7.0, 120, 12
+_MOST_CODES = 9
+_MISSING = "If that means 'missing', say so with --missing."
+
+
+class Cell(NamedTuple):
+    """One subject's value. Groups may number their rows alike, so `subject` is no key."""
+
+    site: str
+    subject: str
+    text: str
 
 
 def with_declarations(sites: Sites, settings: Settings) -> Settings:
     """The settings, with a range or levels for each covariate that has neither."""
-    levels, ranges = list(settings.levels), list(settings.ranges)
+    declared = {"levels": list(settings.levels), "range": list(settings.ranges)}
     for name in settings.covariates:
-        cells = _cells_of(sites, name)
-        distinct = sorted({cell for own in cells.values() for cell in own.values()})
-        if name in settings.variables or not distinct:
+        if name in settings.variables or not (cells := _cells_of(sites, name)):
             continue
-        numbers = [number for cell in distinct if (number := number_in(cell)) is not None]
-        if all(map(year_in, distinct)):
-            ranges.append(f"{name}={distinct[0][:4]}-01-01:{distinct[-1][:4]}-12-31")
-        elif len(numbers) == len(distinct) and (len(numbers) > 2 or np.ptp(numbers) > 1):
-            ranges.append(f"{name}={_range_of(name, cells)}")
-        else:
-            levels.append(f"{name}={_levels_of(name, cells, is_mostly_numbers=len(numbers) > 2)}")
-    return settings.changed(levels=levels, ranges=ranges)
+        option, values, doubts = _inferred(name, cells, settings)
+        for doubt in doubts:
+            declaration = printable(shlex.quote(f"{name}={values}"))
+            raise DataError(f"The covariate '{printable(name)}' {doubt} If it is meant, add --{option} {declaration}.")
+        declared[option].append(f"{name}={values}")
+    return settings.changed(levels=declared["levels"], ranges=declared["range"])
 
 
-def _cells_of(sites: Sites, name: str) -> Cells:
-    return {
-        site: {
-            subject: cell
-            for part in held.values()
-            for own, cells in part.covariates.items()
-            if own.casefold() == name.casefold()
-            for subject, cell in zip(part.ids, cells, strict=True)
-        }
+def _cells_of(sites: Sites, name: str) -> list[Cell]:
+    """A person's hemispheres give one cell."""
+    cells = (
+        Cell(site, subject, text)
         for site, held in sites.holdings.items()
-    }
+        for part in held.values()
+        for own, texts in part.covariates.items()
+        if own.casefold() == name.casefold()
+        for subject, text in zip(part.ids, texts, strict=True)
+    )
+    return list(dict.fromkeys(cells))
 
 
-def _levels_of(name: str, cells: Cells, *, is_mostly_numbers: bool) -> str:
-    if is_mostly_numbers:
-        text = {(site, subject): cell for site, own in cells.items() for subject, cell in own.items()}
-        text = {place: cell for place, cell in text.items() if number_in(cell) is None}
-        raise _unmeant(name, f"holds numbers, but {listing(set(text.values()))} for {_places(text)}", "levels")
-    spellings = {level_key(cell): cell for own in cells.values() for cell in sorted(own.values(), reverse=True)}
-    _require_same_codes(name, {site: set(map(level_key, own.values())) for site, own in cells.items()})
-    return ",".join(spellings[key].replace(",", " ") for key in sorted(spellings))
-
-
-def _require_same_codes(name: str, codes: Mapping[str, set]) -> None:
-    """Two sites that each use just two codes, but not the same two, most likely mean the same by them.
-
-    Scanners and the like may differ so on purpose. Declaring the levels says that they do.
-    """
-    pairs = {site: own for site, own in codes.items() if len(own) > 1}
-    if not pairs or max(map(len, pairs.values())) > 2:
-        return
-    usual = max(pairs.values(), key=list(pairs.values()).count)
-    is_common = list(pairs.values()).count(usual) > 1 or len(pairs) == 2
-    if is_common and (odd := [site for site, own in pairs.items() if own != usual]):
-        how = f"is {listing(sorted(pairs[odd[0]]))} at {listing(odd[:1])}, but {listing(sorted(usual))} elsewhere"
-        raise _unmeant(name, how, "levels", "Give that site's codes the same meaning, with --code or in its file.")
-
-
-def _range_of(name: str, cells: Cells) -> str:
-    numbers = {(site, subject): number_in(cell) or 0.0 for site, own in cells.items() for subject, cell in own.items()}
-    by_site = {site: np.array([numbers[site, subject] for subject in own]) for site, own in cells.items() if own}
-    if _AGE.search(name) and (negative := {place: age for place, age in numbers.items() if age < 0}):
-        raise _unmeant(name, f"is negative for {_places(negative)}", "range")
-    _require_same_codes(name, {site: {f"{number:g}" for number in own} for site, own in by_site.items()})
-    _require_same_units(name, by_site)
-    values = np.sort(list(numbers.values()))
-    for far in (_far_above(values), -_far_above(-values[::-1])):
-        if len(far):
-            places = {place: number for place, number in numbers.items() if number in far}
-            raise _unmeant(name, f"is {far[0]:g} for {_places(places)}, far outside the rest", "range")
+def _inferred(name: str, cells: list[Cell], settings: Settings) -> tuple[str, str, Iterator[str]]:
+    """The option that declares it, its levels or range, and the reasons to doubt them."""
+    distinct = {cell.text for cell in cells}
+    numbers = {text: number for text in distinct if (number := number_in(text)) is not None}
+    if all(years := [year_in(text) and text[:4] for text in distinct]):
+        return "range", f"{min(map(str, years))}-01-01:{max(map(str, years))}-12-31", iter(())
+    if len(numbers) < len(distinct) or _are_codes(name, [numbers[cell.text] for cell in cells], settings):
+        spellings = {level_key(text): text.replace(",", " ") for text in sorted(distinct, reverse=True)}
+        return "levels", ",".join(spellings[key] for key in sorted(spellings)), _level_doubts(name, cells, numbers)
+    values = np.array([numbers[cell.text] for cell in cells])
     step = 10 ** math.floor(math.log10(np.ptp(values)) - 0.5)
-    return f"{math.floor(values[0] / step) * step:.12g}:{math.ceil(values[-1] / step) * step:.12g}"
+    low, high = math.floor(values.min() / step) * step, math.ceil(values.max() / step) * step
+    return "range", f"{low:.12g}:{high:.12g}", _number_doubts(name, cells, values)
 
 
-def _far_above(values: np.ndarray) -> np.ndarray:
-    """The few highest of these rising values, if a wide gap lies below them."""
-    for kept in range(len(values) - 1, math.ceil((1 - _FEW_SHARE) * len(values)) - 1, -1):
-        gap, span = values[kept] - values[kept - 1], values[kept - 1] - values[0]
-        if gap > _FAR_GAP * span and span > 0:
-            return values[kept:]
-    return values[:0]
+def _are_codes(name: str, numbers: list[float], settings: Settings) -> bool:
+    """A few common whole numbers are adjusted for as levels, which is right for a score too, unless a slope is asked."""
+    counts, word = Counter(numbers), rf"`?(?<![\w.]){re.escape(name)}(?![\w.])"
+    formulas = " ".join(settings.formulas)
+    is_whole = all(number.is_integer() for number in counts)
+    if (len(counts) <= 2 and np.ptp(numbers) <= 1) or re.search(rf"\bC\({word}", formulas):
+        return True
+    if is_whole and is_named(name, SCANNER | SEX) and not is_named(name, AGE):
+        return True
+    needs_number = re.search(rf"\([^)]*{word}|{word}`?\s*=[^&]*:", formulas + " " + str(settings.subset))
+    if needs_number or is_named(name, AGE) or re.search(word, " ".join([*settings.contrasts, settings.predict])):
+        return False
+    return is_whole and min(counts) >= 0 and max(counts) <= _MOST_CODES and min(counts.values()) >= _ENOUGH_VALUES
 
 
-def _require_same_units(name: str, by_site: Mapping[str, np.ndarray]) -> None:
-    """In other units, a site's values are all several times larger or smaller than the others', and spread so too."""
-    sizes = {site: float(np.median(np.abs(own))) for site, own in by_site.items() if len(set(own)) >= _ENOUGH_VALUES}
+def _level_doubts(name: str, cells: list[Cell], numbers: Mapping[str, float]) -> Iterator[str]:
+    texts = [cell for cell in cells if cell.text not in numbers]
+    if len(numbers) > 2 and texts:
+        yield f"holds numbers, but {listing({cell.text for cell in texts})} for {_places(texts)}. {_MISSING}"
+    yield from _other_codes(name, cells)
+
+
+def _other_codes(name: str, cells: list[Cell]) -> Iterator[str]:
+    """Where sites use two codes, one with another two most likely means the same by them. Scanners do differ."""
+    codes: dict[str, frozenset[str]] = {}
+    for site, text in {(cell.site, cell.text): None for cell in cells}:
+        codes[site] = codes.get(site, frozenset()) | {level_key(text)}
+    pairs = Counter(own for own in codes.values() if len(own) == 2)
+    if not pairs or is_named(name, SCANNER):
+        return
+    (usual, count), is_sex = pairs.most_common(1)[0], is_named(name, SEX)
+    if is_sex or (max(map(len, codes.values())) == 2 and (count > 1 or len(codes) == 2)):
+        for site, own in codes.items():
+            if not (own <= usual or own >= usual) and (is_sex or len(own) == 2):
+                yield (
+                    f"is {listing(sorted(own))} at {listing([site])}, but {listing(sorted(usual))} elsewhere. "
+                    "Give that site's codes the same meaning, with --code or in its file."
+                )
+
+
+def _number_doubts(name: str, cells: list[Cell], values: np.ndarray) -> Iterator[str]:
+    if is_named(name, AGE) and values.min() < 0:
+        yield f"is negative for {_places([cells[row] for row in np.flatnonzero(values < 0)])}. {_MISSING}"
+    yield from _other_codes(name, cells)
+    yield from _other_units(name, np.array([cell.site for cell in cells]), values)
+    for sign in (1, -1):
+        if far := [cells[row] for row in np.flatnonzero(sign * values > _last_usual(np.sort(sign * values)))]:
+            yield f"is {printable(far[0].text)} for {_places(far)}, far outside the rest. {_MISSING}"
+
+
+def _last_usual(values: np.ndarray) -> float:
+    """Of rising values, the last before a wide gap. Beyond it lie a few, or any number of one code such as 999."""
+    kept = np.arange(1, len(values))
+    gaps, spans = np.diff(values), values[:-1] - values[0]
+    is_code = (values[1:] == values[-1]) & bool(re.fullmatch("9{2,}", f"{abs(values[-1]):g}"))
+    is_few = kept >= (1 - _FEW_SHARE) * len(values)
+    is_far = (spans > 0) & ((is_few & (gaps > _FAR_GAP * spans)) | (is_code & (gaps > spans)))
+    return values[:-1][is_far][-1] if is_far.any() else values[-1]
+
+
+def _other_units(name: str, sites: np.ndarray, values: np.ndarray) -> Iterator[str]:
+    """In other units, a site's values are all several times larger or smaller than the others'."""
+    by_site = {str(site): np.abs(values[sites == site]) for site in dict.fromkeys(sites)}
+    sizes = {site: float(np.median(own)) for site, own in by_site.items() if len(set(own)) >= _ENOUGH_VALUES}
+    sizes = {site: size for site, size in sizes.items() if size}  # a dose may be nothing for most
     typical = np.median(list(sizes.values()) or [1])
     # The oddest first: one site in months makes each of two others look small.
-    for site, size in sorted(sizes.items(), key=lambda item: -abs(math.log((item[1] or 1) / (typical or 1)))):
-        others = np.concatenate([own for other, own in by_site.items() if other != site] or [by_site[site]])
-        usual = float(np.median([each for other, each in sizes.items() if other != site] or [size]))
-        lower, upper = sorted((np.abs(by_site[site]), np.abs(others)), key=np.median)
-        is_apart = np.quantile(lower, 0.98) < np.quantile(upper, 0.1)
-        if is_apart and not usual / _OTHER_UNITS < size < usual * _OTHER_UNITS:
-            how = f"is about {size:.3g} at {printable(site)}, and {usual:.3g} at the other sites"
-            raise _unmeant(name, how, "range", "Convert that site's values to the others' unit.")
+    for site in sorted(sizes, key=lambda site: -abs(math.log(sizes[site] / typical))) if len(sizes) > 1 else ():
+        size, others = sizes[site], np.abs(values[sites != site])
+        usual = float(np.median([each for other, each in sizes.items() if other != site]))
+        lower, upper = sorted((by_site[site], others), key=np.median)
+        is_odd = not usual / _OTHER_UNITS < size < usual * _OTHER_UNITS
+        if is_named(name, AGE) and np.quantile(values, 0.99) <= _OLDEST:
+            # Sites of children and of the old are ordinary. Only children's months can pass for years.
+            is_odd &= bool(np.quantile(others, 0.1) < size / _MONTHS < np.quantile(others, 0.9))
+        if is_odd and np.quantile(lower, 0.98) < np.quantile(upper, 0.1):
+            yield (
+                f"is about {size:.3g} at {printable(site)}, and {usual:.3g} at the other sites. "
+                "Convert that site's values to the others' unit."
+            )
 
 
-def _places(found: Mapping[tuple[str, str], object]) -> str:
-    return listing((f"{subject} at {site}" for site, subject in found), 3)
-
-
-def _unmeant(
-    name: str, how: str, option: str, mend: str = "If that means 'missing', say so with --missing."
-) -> DataError:
-    example = "LOW:HIGH" if option == "range" else "A,B,C"
-    return DataError(
-        f"The covariate '{printable(name)}' {how}. {mend} "
-        f"If it is meant, declare --{option} {printable(name)}={example}."
-    )
+def _places(cells: list[Cell]) -> str:
+    return listing((f"{cell.subject} at {cell.site}" for cell in cells), 3)

@@ -50,7 +50,8 @@ def contrast_cautions(study: Study, outcome: Outcome) -> Iterator[str]:
     for fitted, tested in _tests(outcome):
         name, groups = tested.contrast.name, tested.contrast.groups
         if lacking := [each for each in outcome.hospitals["linear"] if not study.coverage.can_test(each, groups)]:
-            yield f"The contrast {name} compares within hospitals, so {listing(lacking, 20)} only help to adjust it."
+            whose = f"the subjects of {listing(lacking, 20)}"
+            yield f"The contrast {name} compares within hospitals, so {whose} only help to adjust it."
         errors = (tested.estimate.se / np.sqrt(fitted.fit.sums.variances))[np.isfinite(tested.estimate.se)]
         if not len(errors):
             yield f"The contrast {name} could not be tested: {_why_untested(study)}."

@@ -160,6 +160,7 @@ def test_scans_that_name_no_visit_take_what_all_rows_agree_on_or_the_selected_on
 def test_averaged_scans_average_numbers_but_no_codes():
     table = "id,visit,age,dx,scanner a,1,60,1,1 a,2,999,3,3 a,3,62,3,3 b,1,50,2,1"
     scans = "a_ses-1 a_ses-2 a_ses-3 b_ses-1"
+    assert joined(scans, table, repeated="mean").column("scanner") == {"b_ses-1": "1"}
     dataset = joined(scans, table, repeated="mean", missing=999, code="scanner=GE:1,Siemens:3")
     assert (dataset.column("age"), dataset.column("scanner")) == ({"a": "61", "b_ses-1": "50"}, {"b_ses-1": "GE"})
     assert [key.group for key in dataset.populations("dx")] == ["dx_2"]
