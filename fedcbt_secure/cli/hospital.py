@@ -53,7 +53,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _add_remembered(parser: argparse.ArgumentParser) -> None:
     """What is typed once for a study. Consent is not among it."""
-    data_options.add_data(parser).required = False  # with nargs="*", DATA could not follow an option
+    data = data_options.add_data(parser)
+    data.required = False  # with nargs="*", DATA could not follow an option
+    data.help = f"{data.help}; may be left out after a --check"
     data_options.add_groups(parser)
     shared.add_own_scanners(parser)
     shared.add_device(parser)
