@@ -44,7 +44,7 @@ def page():
     ]
     return "\n".join(
         [
-            "# Reference\n\nMade from the docstrings by `make docs`. Every error raised on purpose is a `FedCBTError`.\n",
+            "# Reference\n\nMade from the docstrings by `make docs`. Our errors are each a `FedCBTError`.\n",
             *(entry(name, thing) for name, thing in public().items()),
             "## Settings\n\n| Keyword | Default | Meaning |\n|---|---|---|",
             *rows,

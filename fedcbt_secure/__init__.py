@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0"
+from .version import __version__ as __version__
 
 # Names are imported on first use, so that commands start fast and the secure sum stands alone.
 _HOMES = {

@@ -1,6 +1,6 @@
 """What models need to know of the covariates, before any brain measure leaves: their scales, and that nobody is alone.
 
-The guard on leverage is for studies without DP. It is a guard against accidents, and no proof.
+The guards on leverage and on lone hospitals are for studies without DP. They stop accidents, and prove nothing.
 """
 
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.batches import Batch
 from ..core.plan import Release
-from ..core.queries import Analysis, Array, Check, Context, OwnSum, Run, Total
+from ..core.queries import Analysis, Array, Check, Context, OwnSum, Run, Total, TotalOfOwnSums
 from ..core.variables import Variable
 from ..errors import ProtocolError
 from ..learning.regression import inverse
@@ -19,6 +19,7 @@ from .factors import Scales, scale_of
 from .features import Features
 from .formula import Formula
 from .least_squares import Regression
+from .measures import Measures
 from .models import models_of
 
 # Each step narrows a declared range that is far wider than the data by a factor of about ten.
@@ -28,6 +29,10 @@ _ALONE = (
     "Without DP, the study's sums would show one of this hospital's subjects, who is nearly alone in a category or far "
     "from everyone in a number. Look for a wrong value, merge rare levels, drop a term, use spline() for a cubic or "
     "bs(), or write a study with --epsilon."
+)
+_LONE_HOSPITAL = (
+    "One hospital alone has some measure or subset of a model, so without DP the result would be that hospital's own. "
+    "Leave it out of the model (--contrast-on edges, if the others hold matrices), or write a study with --epsilon."
 )
 
 Included = Callable[[Batch], Array] | None
@@ -53,6 +58,12 @@ class Design(Analysis):
             what = "whether one of its subjects would stand out in a model"
             leverage = Release(name=f"{regression.name}: leverage", kind="own sum", what=what, values=1)
             releases += [*regression.design_releases(study), leverage]
+        if count := self._modelled_count:
+            what = "which of the models' measures and subsets it has"
+            releases += [
+                Release(name="own measures", kind="own sum", what=what, values=count),
+                Release(name="holders", kind="total of own sums", what=what, values=count),
+            ]
         return releases
 
     def run(self, context: Context) -> Run[Scales]:
@@ -61,6 +72,8 @@ class Design(Analysis):
             scales = yield from self._narrowed(scales)
         for regression in self._regressions(scales):
             yield from _require_company(regression, context)
+        if self._modelled_count:
+            yield from self._require_peers()
         return scales
 
     @property
@@ -81,6 +94,37 @@ class Design(Analysis):
             guarded.append(((model := kind(study, {})).formula, model.included))
         distinct = {(frozenset(formula.names), included): (formula, included) for formula, included in guarded}
         return [(formula, included) for formula, included in distinct.values() if formula.width]
+
+    @cached_property
+    def _modelled(self) -> list[tuple[Measures, Included]]:
+        """Without DP: each model's subjects, and its measures but for the edges, which every hospital has."""
+        study, settings = self.study, self.study.settings
+        modelled: list[tuple[Measures, Included]] = [(each.measures, each.subset.included) for each in models_of(study)]
+        if settings.norms:
+            modelled.append((Measures.parse(study, "regions" + " + outcomes" * bool(settings.outcomes)), None))
+        return [
+            (Measures(study, tuple(block for block in measures.blocks if block.kind != "edge")), included)
+            for measures, included in modelled
+            if not settings.is_private
+        ]
+
+    @property
+    def _modelled_count(self) -> int:
+        return sum(1 + sum(measures.sizes) for measures, _ in self._modelled)
+
+    def _require_peers(self) -> Run[None]:
+        def rows(batch: Batch) -> list[Array]:
+            blocks = []
+            for measures, included in self._modelled:
+                is_in = (included(batch) if included else np.ones(len(batch)))[:, None].astype(float)
+                blocks += [is_in, is_in * np.isfinite(measures.values(batch))]
+            return blocks
+
+        count = self._modelled_count
+        had = yield OwnSum(release="own measures", length=count, rows=rows, in_batches=True)
+        holders = yield TotalOfOwnSums(release="holders", length=count, values=lambda own: np.sign(own[had]))
+        if (holders.values.round() == 1).any():
+            raise ProtocolError("lone-hospital", _LONE_HOSPITAL)
 
     def _regressions(self, scales: Scales) -> list[Regression]:
         return [

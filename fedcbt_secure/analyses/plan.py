@@ -29,12 +29,12 @@ ANALYSES: list[type[Analysis]] = [
     Combat,
     Scaling,
     Template,
-    Training,
-    Drawing,
-    Scores,
     ViewMeans,
     Linear,
     Norms,
+    Training,  # from here on, a study without DP can lose a cohort
+    Drawing,
+    Scores,
     Predict,
 ]
 

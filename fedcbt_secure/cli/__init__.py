@@ -12,10 +12,10 @@ from contextlib import nullcontext
 from importlib import import_module
 from types import FrameType
 
-from .. import __version__
 from ..cores import ONE_BLAS_THREAD
 from ..errors import FedCBTError
 from ..text import printable
+from ..version import __version__
 from .logs import is_unattended, timestamps
 from .outputs import refuse_output_over_input
 

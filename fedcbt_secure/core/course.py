@@ -13,6 +13,7 @@ Own sums and checks need nothing from outside. Each goes to `take_own`, a hospit
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,10 +93,19 @@ class Course:
         self._counts: Counter[tuple[str, str]] = Counter()
         self._next_analysis()
 
+    @property
+    def can_lose_cohorts(self) -> bool:
+        """Without DP, the guards vouch for the first set of hospitals, and for each cohort only in and after rounds."""
+        guarded = takewhile(lambda each: not any(release.is_round for release in each.releases), self.study.plan)
+        begun = self.outcome.hospitals.keys()
+        return self.study.settings.is_private or not begun or all(each.name in begun for each in guarded)
+
     def begin(self, hospitals: tuple[str, ...]) -> None:
         """A cohort that was dropped stays out, so a study has few sets of hospitals, and each query has one."""
         if not set(hospitals) <= set(self.hospitals):
             raise ProtocolError("bad-participants", "A cohort that was dropped from the study cannot come back.")
+        if len(hospitals) < len(self.hospitals) and not self.can_lose_cohorts:
+            raise ProtocolError("bad-participants", "The study's guards were passed by more hospitals than remain.")
         self.study.coverage.require_all_held(hospitals)
         self.hospitals = self.outcome.hospitals[self.analysis.name] = hospitals
         context = Context(self.study, self.analysis.name, hospitals, self.outcome.results, self._is_rehearsal)

@@ -17,8 +17,8 @@ from ..errors import DataError, SettingsError, StorageError
 from ..learning.median import all_pulls, geometric_median
 from ..learning.scaled import Scaled, study_divisors
 from ..learning.scores import correlation
-from ..report.publishing import POOLED, Publishing, of_release
 from ..results.folder import SUMMARY, Saved, is_result_file, read_contrasts, read_result, read_summary
+from ..results.publishing import POOLED, Publishing, of_release
 from ..results.summary import LEVEL, PopulationSummary
 from .intervals import Record
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from .. import __version__
 from ..errors import StorageError
 from ..files import converted, read_json, write_checked_json
 from ..nodes.observer import Observer
+from ..version import __version__
 from .identity import FIRST_RELEASE, first_release_identity, identity
 
 FORMAT = 2

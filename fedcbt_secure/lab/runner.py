@@ -15,10 +15,10 @@ from typing import Any, Self
 
 from threadpoolctl import threadpool_limits
 
-from .. import __version__
 from ..cores import ONE_BLAS_THREAD, available_cores, keep_to_one_core
 from ..errors import FedCBTError, NetworkError, SettingsError
 from ..nodes.observer import Observer
+from ..version import __version__
 from ..workspace import held_folder
 from .identity import identity
 from .kept_runs import KeptRuns

@@ -38,7 +38,7 @@ class Sites:
     @classmethod
     @checked(data=["hospitals"])
     def of(cls, hospitals: "Hospitals") -> "Sites":
-        """From `hospitals` in any form that `simulate` takes. Example: `Sites.of({"north": a, "east": b, "west": c})`"""
+        """From `hospitals` as `simulate` takes them. Example: `Sites.of({"north": a, "east": b, "west": c})`"""
         if isinstance(hospitals, Sites):
             return hospitals
         if not isinstance(hospitals, Mapping):

@@ -15,7 +15,7 @@ _NEAREST = 1e-4
 
 
 def gaps_and_distances(template: Array, edges: Array) -> tuple[Array, Array]:
-    """From views [S, V, E]: their gaps from the template, zero where missing; and the root mean square of the others."""
+    """From views [S, V, E]: their gaps from the template, zero where missing, and the others' root mean square."""
     gaps = edges - template.astype(np.float32)
     squares, present = np.einsum("sve,sve->sv", gaps, gaps), np.float32(gaps.shape[2])
     if np.isnan(squares).any():

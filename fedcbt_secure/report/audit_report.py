@@ -10,13 +10,13 @@ from ..lab.audits.membership import most_found
 from ..lab.audits.own import FALSE_POSITIVES, OwnAudit
 from ..lab.audits.suite import Audit
 from ..lab.intervals import Record, with_intervals
+from ..results.publishing import POOLED, Publishing
 from ..results.records import versions
 from ..results.tables import table_bytes
 from ..text import assignments, listing
 from . import charts
 from .audit_verdict import CAVEAT, SOURCES, changes_to, cost_of, findings_of, plain_findings, verdict_on
 from .page import Page
-from .publishing import POOLED, Publishing
 
 FORMAT = 2
 OWN_TABLE, OWN_REPORT = "exposed-DO-NOT-SEND.csv", "report-DO-NOT-SEND.html"

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from ..files import write_json, write_records
 from ..lab.intervals import Record, grouped
+from ..results.publishing import NO_SUBJECTS
 from . import charts
 from .page import Page
-from .publishing import NO_SUBJECTS
 
 FORMAT = 2
 _AXES = ("hospitals", "values", "dropout", "latency_ms", "bandwidth_mbit")

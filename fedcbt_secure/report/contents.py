@@ -14,12 +14,12 @@ from ..data.subjects import to_edges
 from ..results.folder import Saved, population_folders, read_contrasts, read_norms, read_result
 from ..results.norms import Norms
 from ..results.own_notes import read_own_cautions
+from ..results.publishing import Publishing, of_release
 from ..results.records import StudyResult
 from ..results.stored_cautions import study_cautions
 from ..results.summary import PopulationSummary
 from ..text import listing, slugs
 from .parcels import SIDES, Parcellation, parcellation_for
-from .publishing import Publishing, of_release
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,11 @@ from pathlib import Path
 from ..files import write_json, write_records
 from ..lab.evaluation import Evaluation
 from ..lab.intervals import summarised, with_intervals
+from ..results.publishing import POOLED
 from ..results.records import versions
 from ..text import assignments
 from . import charts
 from .page import Page
-from .publishing import POOLED
 
 FORMAT = 1
 _INTERVALS = "Intervals are 95% t-intervals over folds and seeds. Folds share training subjects, so they run narrow."

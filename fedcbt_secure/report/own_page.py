@@ -9,11 +9,11 @@ import pandas as pd
 from ..lab.own_effects import OwnContrast
 from ..lab.own_fit import OwnFit
 from ..results.folder import OWN_PAGE, SITES_PAGE
+from ..results.publishing import OWN, POOLED
 from ..results.summary import LEVEL
 from .contents import measure_label
 from .page import Page
 from .prose import with_interval
-from .publishing import OWN, POOLED
 
 _MOST_DOTS, _MOST_LISTED, _MOST_FORESTS = 1000, 10, 3
 _MEASURES = (

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Literal
 from jinja2 import Environment, PackageLoader
 
 from ..files import write_atomically
+from ..results.publishing import Publishing
 from ..text import cell_text
-from .publishing import Publishing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

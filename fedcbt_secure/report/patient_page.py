@@ -9,13 +9,13 @@ from scipy.special import ndtr
 from ..files import write_atomically
 from ..results.deviations import USUAL_Z, Deviations
 from ..results.norms import OUTCOME
+from ..results.publishing import Publishing
 from ..text import listing
 from .brain_figures import shortened
 from .contents import Contents
 from .cortex_figures import Patch, cortex
 from .norms_report import BANDS, Chart, centile_charts, measure_title
 from .page import Page
-from .publishing import Publishing
 
 _FOR_RESEARCH = Publishing(
     False, "For research only, and not for sending on.", "This is no diagnosis, and it names a person."

@@ -11,10 +11,10 @@ from ..core.settings import Settings
 from ..core.study import Study
 from ..earlier.studies import EarlierStudy
 from ..results.consent import statement, temporal_effect
+from ..results.publishing import Publishing, of_release
 from ..text import listing
 from .detectable import forecast
 from .forecast import expected_noise
-from .publishing import Publishing, of_release
 
 _FALSE_ALARMS = 0.01
 _TYPICAL_SIZES = (100, 300, 1000)

@@ -11,7 +11,6 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from .. import __version__
 from ..analyses.scores import templates_of
 from ..arguments import checked_fields
 from ..core.course import Outcome
@@ -20,6 +19,7 @@ from ..data.subjects import to_matrix
 from ..errors import SettingsError
 from ..learning.scores import correlation
 from ..text import listing, suggestion
+from ..version import __version__
 from .cautions import cautions
 from .consent import is_protected, privacy_account, statement
 from .contrasts import contrast_summaries, contrast_table

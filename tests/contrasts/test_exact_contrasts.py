@@ -137,6 +137,13 @@ def test_edges_are_the_same_from_matrices_and_from_measures():
     assert set(edges["subjects"]) == {200}
 
 
+def test_no_result_is_one_hospitals_own():
+    held = changed(HELD, list(HELD)[1:], as_matrices)
+    with pytest.raises(StudyStopped, match=r"One hospital alone.*--contrast-on edges"):
+        run(held)
+    assert set(run(held, contrast_on="edges").contrast["subjects"]) == {200}
+
+
 def test_a_view_that_some_hospitals_lack_is_tested_at_the_rest():
     sites = sites_holding(*[((), ())] * 3, *[(("a",), ())] * 3)
     table = run(sites, covariates=["age"], contrast_on="regions").contrast

@@ -56,7 +56,7 @@ def unknown_measures(hospitals):
 )
 @pytest.mark.parametrize("as_matrices", [False, True])
 def test_hospitals_refuse_an_exact_study_that_could_be_solved(regions, views, is_enough, as_matrices):
-    """The results are a template, its steps and each view's mean, and 30 subjects have 30 unknowns a region and view."""
+    """The results are a template, its steps and each view's mean, and 30 subjects have 30 unknowns a cell."""
     parts = synthetic_hospitals(3, 10, regions=regions, views=views)
     parts = [Subjects.from_graphs(part.graphs().round(2)) for part in parts] if as_matrices else parts
     liar = Puppeteer(real(LocalStudy(Sites.of(parts), Settings(method="direct")))).until("size/unknowns/0")

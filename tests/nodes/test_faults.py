@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from unreliable import FIRST, Faulty, Notes, answering, run
 
+from fedcbt_secure.analyses.plan import analyses_of
+from fedcbt_secure.core.course import Course
 from fedcbt_secure.core.gate import Gate
 from fedcbt_secure.core.ledger import Ledger
-from fedcbt_secure.errors import SettingsError, StorageError, StudyStopped
+from fedcbt_secure.errors import ProtocolError, SettingsError, StorageError, StudyStopped
 from fedcbt_secure.lab.local_study import LocalLink
 from fedcbt_secure.nodes import hospital
 from fedcbt_secure.nodes.coordinator.attendance import Patience
@@ -132,8 +134,23 @@ def test_dropping_a_cohort_abandons_the_running_analysis_or_names_the_successor(
             without_the_first_cohort(local, vanish)
         return
     record = without_the_first_cohort(local, vanish)[0].record
-    assert (record.template_from, record.view_means_from, record.training_fd) == (local.study.names, SECOND_COHORT, {})
+    assert (record.template_from, record.training_fd) == (local.study.names, {})
     assert any("'scores' has no result" in each for each in record.cautions)
+
+
+@pytest.mark.parametrize("epsilon", [None, 8])
+def test_without_dp_no_smaller_set_goes_on_under_the_guards_of_a_larger(epsilon):
+    def vanish(link, count, reply):
+        return None if answering(link, "view-means/means/0") else reply
+
+    local = small_study(6, method="direct", epsilon=epsilon)
+    course = Course(local.study, analyses_of(local.study))
+    course.outcome.hospitals["size"] = local.study.names
+    with contextlib.nullcontext() if epsilon else pytest.raises(ProtocolError, match="guards were passed"):
+        course.begin(SECOND_COHORT)
+    if not epsilon:
+        with pytest.raises(SettingsError, match="guards were passed with them"):
+            without_the_first_cohort(local, vanish)
 
 
 def test_a_dealer_cannot_shut_a_cohort_out(monkeypatch):

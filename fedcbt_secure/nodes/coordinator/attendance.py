@@ -31,7 +31,7 @@ _PROBE_SECONDS, _SHARE_OF_QUIET, _LONGEST_PAUSE_SECONDS = 1.0, 0.05, 15.0
 # Refusals that would only be repeated, however often the same commands were run.
 FINAL_REFUSALS = (
     *("budget-spent", "forked", "impossible-sum", "leverage", "out-of-range", "reused-sum", "rewound-step"),
-    *("too-few-subjects", "too-many-sums", "unplanned"),
+    *("lone-hospital", "too-few-subjects", "too-many-sums", "unplanned"),
 )
 # After these, a hospital mends something of its own and comes back.
 _PASSING_REFUSALS = ("local-error", "other-study", "other-units")

@@ -150,13 +150,18 @@ class Coordinator:
             self._require_enough(self._remaining)
 
     def _require_enough(self, names: Sequence[str]) -> None:
+        def cannot(cause: str) -> SettingsError:
+            return SettingsError(
+                f"The study cannot do without {listing(self._study.in_order(self._dropped))}: {cause}. Wait for them, "
+                "or write a study with `study new --from`."
+            )
+
+        if len(names) < len(self.course.hospitals) and not self.course.can_lose_cohorts:
+            raise cannot("it has no DP, and its guards were passed with them")
         try:
             self._study.coverage.require_all_held(self._study.cohorts_at(self._study.places_of(names)))
         except ProtocolError:
-            raise SettingsError(
-                f"The study cannot do without {listing(self._study.in_order(self._dropped))}: too few hospitals would "
-                "remain, or none with some view or group. Wait for them, or write a study with `study new --from`."
-            ) from None
+            raise cannot("too few hospitals would remain, or none with some view or group") from None
 
     def _gather(self, names: Sequence[str], *, is_round: bool) -> list[Cohort]:
         """The blocks of all these hospitals or, for a round, enough of them. All are here and briefed."""
