@@ -210,7 +210,8 @@ class Regression:
         design = Design(
             self,
             np.zeros(width),
-            *[np.eye(width)] * 2,
+            np.eye(width),
+            np.eye(width),
             0,
             lambda _: np.zeros(sites),
             lambda _: np.zeros((sites, width)),

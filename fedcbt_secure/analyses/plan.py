@@ -49,6 +49,9 @@ def planned(study: Study) -> Study:
     for name in set(study.settings.analyses) - set(known):
         raise SettingsError(f"There is no analysis '{name}'. {suggestion(name, known)}")
     wanted = [analysis for kind in ANALYSES if (analysis := kind(study)).is_wanted]
+    for place, analysis in enumerate(wanted):
+        if not set(analysis.needs) <= {earlier.name for earlier in wanted[:place]}:
+            raise TypeError(f"'{analysis.name}' needs an analysis that does not run before it. Move it in ANALYSES.")
     return msgspec.structs.replace(study, plan=tuple(map(_entry, wanted)))
 
 

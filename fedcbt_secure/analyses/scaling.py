@@ -142,7 +142,7 @@ class Scaling(Analysis):
 
     @cached_property
     def _view_gain(self) -> float:
-        return 0.6 / max(1, np.sum(self._usual_shares < 1)) ** 0.5
+        return 0.6 / max(1, int(np.sum(self._usual_shares < 1))) ** 0.5
 
     def _counted(self, networks: Networks, totals: list[OpenedTotal]) -> Networks:
         """Every step counts the same subjects again. Noisy counts of views are drawn towards the usual shares."""

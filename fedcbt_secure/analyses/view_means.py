@@ -42,7 +42,7 @@ class ViewMeans(Analysis):
 
     def run(self, context: Context) -> Run[dict[int, Array]]:
         networks: Networks = context.results["scaling"]
-        means = {}
+        means: dict[int, Array] = {}
         for index, panel in enumerate(self.study.panels):
             templates = [context.results["template"][population].template for population in panel.populations]
             means |= zip(panel.populations, (yield from self._means(networks, index, templates)), strict=True)

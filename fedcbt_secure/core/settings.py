@@ -308,7 +308,7 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
 
 def _widths(given: object) -> tuple[int, ...]:
     widths = tuple(given) if isinstance(given, Iterable) else (given,)
-    if len(widths) > 6 or not all(isinstance(width, Integral) and 1 <= width <= 128 for width in widths):
+    if len(widths) > 6 or not all(isinstance(width, Integral) and 1 <= int(width) <= 128 for width in widths):
         raise SettingsError(f"Give the widths as up to 6 whole numbers from 1 to 128, not as {shown(given)}.")
     return tuple(map(int, widths))
 

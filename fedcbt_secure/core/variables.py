@@ -84,7 +84,7 @@ def declarations(given: object, separator: str) -> tuple[str, ...]:
     for text in texts:
         if not (isinstance(text, str) and text.isprintable() and len(text) <= _LONGEST):
             raise SettingsError(f"Declare a variable in one short line, as in sex=F,M or age=5:90; not {shown(text)}.")
-    return tuple("=".join(part.strip() for part in text.split("=", 1)) for text in texts)
+    return tuple("=".join(part.strip() for part in str(text).split("=", 1)) for text in texts)
 
 
 def declared(levels: Iterable[str], ranges: Iterable[str]) -> dict[str, Variable]:

@@ -75,7 +75,7 @@ def _inferred(name: str, cells: list[Cell], settings: Settings) -> tuple[str, st
 
 
 def _are_codes(name: str, numbers: list[float], settings: Settings) -> bool:
-    """A few common whole numbers are adjusted for as levels, which is right for a score too, unless a slope is asked."""
+    """A few common whole numbers are adjusted for as levels, which suits a score too, unless a slope is asked."""
     counts, word = Counter(numbers), rf"`?(?<![\w.]){re.escape(name)}(?![\w.])"
     formulas = " ".join(settings.formulas)
     is_whole = all(number.is_integer() for number in counts)

@@ -22,7 +22,7 @@ def is_made_from(saved: Saved, subjects: Subjects, sites: Sequence[str]) -> bool
     held_out = share if isinstance(share, float) else 0.0
     if saved.view_means is not None and summary.view_means_from == summary.hospitals and not held_out:
         parts = data.map(lambda edges: np.nansum([edges, np.isfinite(edges)], axis=1, dtype=np.float64))
-        sums, counts = sum(parts, np.zeros(1))
+        sums, counts = np.asarray(sum(parts))
         expected = to_edges(saved.view_means) / data.divisors[0, :, None]
         return np.allclose(sums, np.nan_to_num(expected) * counts, rtol=1e-4, atol=1e-4 * len(data))
     pulls = all_pulls(to_edges(saved.direct), data)

@@ -212,7 +212,9 @@ def _summary(study: Study, outcome: Outcome, index: int, templates: dict[str, np
 
 def _privacy(study: Study, outcome: Outcome, index: int, template: np.ndarray) -> Privacy | None:
     account, median, networks = privacy_account(study), outcome.results["template"][index], outcome.results["scaling"]
-    return account and Privacy(
+    if account is None:
+        return None
+    return Privacy(
         **msgspec.structs.asdict(account),
         edge_noise=median.average.variance**0.5,
         divisor_relative_error=float(networks.error),

@@ -140,8 +140,8 @@ def test_edges_are_the_same_from_matrices_and_from_measures():
 def test_no_result_is_one_hospitals_own():
     held = changed(HELD, list(HELD)[1:], as_matrices)
     with pytest.raises(StudyStopped, match=r"One hospital alone.*--contrast-on edges"):
-        run(held)
-    assert set(run(held, contrast_on="edges").contrast["subjects"]) == {200}
+        run(held, formula="regions + edges ~ group")
+    assert set(run(held, formula="edges ~ group").contrast["subjects"]) == {200}
 
 
 def test_a_view_that_some_hospitals_lack_is_tested_at_the_rest():

@@ -141,7 +141,7 @@ def test_dropping_a_cohort_abandons_the_running_analysis_or_names_the_successor(
 @pytest.mark.parametrize("epsilon", [None, 8])
 def test_without_dp_no_smaller_set_goes_on_under_the_guards_of_a_larger(epsilon):
     def vanish(link, count, reply):
-        return None if answering(link, "view-means/means/0") else reply
+        return None if answering(link, "view-means/mean/0") else reply
 
     local = small_study(6, method="direct", epsilon=epsilon)
     course = Course(local.study, analyses_of(local.study))
