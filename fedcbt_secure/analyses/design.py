@@ -22,8 +22,8 @@ from .least_squares import Regression
 from .measures import Measures
 from .models import models_of
 
-# Each step narrows a declared range that is far wider than the data by a factor of about ten.
-_STEPS, _REACH = 3, 2.5
+# Under DP, each step narrows a declared range that is far wider than the data by a factor of about three.
+_STEPS, _PRIVATE_STEPS, _REACH = 3, 6, 2.5
 _NO_FEATURES = Features("", lambda batch: np.empty((len(batch), 0)), np.empty(0, int))
 _ALONE = (
     "Without DP, the study's sums would show one of this hospital's subjects, who is nearly alone in a category or far "
@@ -53,7 +53,7 @@ class Design(Analysis):
     def releases(self) -> list[Release]:
         study, count = self.study, len(self._numbers)
         what = "the mean and spread of each numeric covariate"
-        releases = [Release(name="scales", what=what, values=2 * count + 1, steps=_STEPS * bool(count), weight=0.25)]
+        releases = [Release(name="scales", what=what, values=2 * count + 1, steps=self._steps, weight=0.4)]
         for regression in self._regressions({}):
             what = "whether one of its subjects would stand out in a model"
             leverage = Release(name=f"{regression.name}: leverage", kind="own sum", what=what, values=1)
@@ -68,7 +68,7 @@ class Design(Analysis):
 
     def run(self, context: Context) -> Run[Scales]:
         scales: Scales = {}
-        for _ in range(_STEPS * bool(self._numbers)):
+        for _ in range(self._steps):
             scales = yield from self._narrowed(scales)
         for regression in self._regressions(scales):
             yield from _require_company(regression, context)
@@ -79,6 +79,10 @@ class Design(Analysis):
     @property
     def _numbers(self) -> list[Variable]:
         return [each for each in self.study.variables.values() if not each.levels]
+
+    @property
+    def _steps(self) -> int:
+        return (_PRIVATE_STEPS if self.study.settings.is_private else _STEPS) * bool(self._numbers)
 
     @cached_property
     def _guarded(self) -> list[tuple[Formula, Included]]:

@@ -32,7 +32,7 @@ _STEPS = 2
 _NO_VARIANCE = 1e-13  # of a standardised feature: what rounding leaves of a constant
 _SCATTER = "how far hospitals' means differ"
 # Under DP, each release's part of a regression's weight.
-_WEIGHTS = {"terms": 0.12, "design": 0.12, "products": 0.26, "offsets": 0.25, "squares": 0.25}
+_WEIGHTS = {"terms": 0.16, "design": 0.16, "products": 0.26, "offsets": 0.25, "squares": 0.25}
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,11 +177,11 @@ class Regression:
 
     def design_releases(self, study: Study, weight: float = 0.0) -> list[Release]:
         width, is_private = self.width, study.settings.is_private
-        what = "the sums and products of the terms of a model"
+        what, looks = "the sums and products of the terms of a model", 1 + is_private
         return [
-            self._release("terms", "own sum", "the means of a model's terms", self.sites * (width + 1), weight),
-            self._release("design", "total", what, width * (width + 1) + 1, weight, 1 + _STEPS * is_private),
-            *[self._release("terms' scatter", "total of own sums", _SCATTER, width + 1)] * is_private,
+            self._release("terms", "own sum", "the means of a model's terms", self.sites * (width + 1), weight, looks),
+            self._release("design", "total", what, width * (width + 1) + 1, weight, looks + _STEPS * is_private),
+            *[self._release("terms' scatter", "total of own sums", _SCATTER, width + 1, steps=looks)] * is_private,
         ]
 
     def releases(self, study: Study, weight: float = 0.0) -> list[Release]:
@@ -219,7 +219,10 @@ class Regression:
         for _ in range(_STEPS * context.study.settings.is_private):
             design = yield from self._whitened(design)
             design = replace(design, own_means=lambda _, means=design.means: np.tile(means, (sites, 1)))  # type: ignore[misc]
-        return (yield from self._whitened((yield from self._with_sites(design))))
+        # Where sites differ far more than their subjects do, only a second look finds their means well enough.
+        for look in range(1 + context.study.settings.is_private):
+            design = yield from self._whitened((yield from self._with_sites(design, is_again=look > 0)))
+        return design
 
     def fit(self, context: Context, design: Design | None = None) -> Run[Fit]:
         """`design` is that of an earlier fit with the same terms and subjects, whose sums are then not taken again."""
@@ -241,7 +244,7 @@ class Regression:
         centred = products[1:] - of_terms * means, squares - products[0] * means
         return Sums(np.dstack([gram[..., 0], gram]), 1 + np.arange(count), *centred, present, 1.0 * (present > 0))
 
-    def _with_sites(self, pooled: Design) -> Run[Design]:
+    def _with_sites(self, pooled: Design, *, is_again: bool) -> Run[Design]:
         radius, back = _HEADROOM * (self.width + 1) ** 0.5, np.linalg.inv(pooled.whitening)
         share = (1 - _COUNT_WEIGHT**2) ** 0.5
 
@@ -254,7 +257,8 @@ class Regression:
         kept = yield self._query(OwnSum, "terms", self.sites * (self.width + 1), rows, reads_features=False)
 
         def counts(own: Own) -> Array:
-            return np.maximum(own[kept][:: self.width + 1], 2 * kept.noise) / _COUNT_WEIGHT
+            found = np.maximum(own[kept][:: self.width + 1], 2 * kept.noise) / _COUNT_WEIGHT
+            return (found + pooled.own_counts(own)) / 2 if is_again else found
 
         def shifts(own: Own) -> tuple[Array, Array]:
             """Whitened means [sites, p], and their noise's variance."""
@@ -268,9 +272,10 @@ class Regression:
 
         def means(own: Own) -> Array:
             values, noise = shifts(own)
-            return pooled.means + (values * between / (between + noise)) @ back
+            return pooled.own_means(own) + (values * between / (between + noise)) @ back
 
-        return replace(pooled, own_counts=counts, own_means=means, count_noise=kept.noise / _COUNT_WEIGHT)
+        count_noise = kept.noise / _COUNT_WEIGHT / (1 + is_again) ** 0.5
+        return replace(pooled, own_counts=counts, own_means=means, count_noise=count_noise)
 
     def _whitened(self, design: Design) -> Run[Design]:
         width, size = self.width, _HEADROOM * (self.width + 2)

@@ -24,6 +24,8 @@ _WEIGHT, _FEATURES, _FITS, _COUNTS, _CONTRASTS = 24.0, 0.05, 0.155, 0.005, 0.79
 _HEAVIEST = 1e4  # a hospital's weight, against the pooled effect's
 # Random effects take six sums a measure, which three hospitals' three effects and three weights can be solved from.
 _LEAST_FOR_RANDOM = 4
+# A number is lost in its range if its scale has shrunk to this share of it, and it still varies by less than that.
+_NARROWED, _UNSEEN = 0.01, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +50,10 @@ class Tested:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """`subjects` [groups] were in the model, and `means` [groups, F] are adjusted to their covariates."""
+    """`subjects` [groups] were in the model, and `means` [groups, F] are adjusted to their covariates.
+
+    DP noise hides the numbers that are `lost` in their declared ranges. They confound, so nothing is then tested.
+    """
 
     model: Model
     fit: Fit
@@ -57,6 +62,7 @@ class Fitted:
     hospitals: int
     means: Array
     tests: list[Tested]
+    lost: list[str]
 
 
 class Linear(Analysis):
@@ -139,20 +145,35 @@ class Linear(Analysis):
         )
         fit = yield from regression.fit(context)
         intercepts, hospitals = yield from _mean_intercepts(model, fit)
-        tests = []
+        tests, lost = [], _lost(model.formula, scales, fit) if counts.noise else []
         for contrast in model.contrasts:
             name = release_of(model, contrast)
             step = ScoreStep(name, fit, contrast.matrix, context).run() if counts.noise else None
             estimates = (yield from step) if step else _exact(fit, contrast.matrix)
+            if lost:
+                found = estimates.pooled
+                unknown = np.zeros(len(features), bool)
+                estimates = Estimates(Estimate.where(unknown, found.effects, found.covariance, found.df_resid))
             able = sum(self.study.coverage.can_test(each, contrast.groups) for each in context.hospitals)
             tests.append((yield from _across_hospitals(name, model, contrast, estimates, min(able, hospitals))))
         means = _adjusted_means(model.formula, fit, intercepts, tests)
-        return Fitted(model, fit, scales, np.maximum(counts.values[:, 0], 0).round(), hospitals, means, tests)
+        return Fitted(model, fit, scales, np.maximum(counts.values[:, 0], 0).round(), hospitals, means, tests, lost)
 
 
 def _regression(model: Model, features: Features, scales: Scales) -> Regression:
     formula = model.formula.scaled(scales)
     return Regression(model.name, features, formula.width, formula.rows, model.subset.included)
+
+
+def _lost(formula: Formula, scales: Scales, fit: Fit) -> list[str]:
+    spreads, lost = np.sqrt(np.diag(fit.design.gram) / fit.design.subjects), []
+    for name, (_, spread) in scales.items():
+        variable = formula.variables[name]
+        terms = [place for place, term in enumerate(formula.terms) if [each.uses for each in term] == [[name]]]
+        seen = max((spreads[formula.columns(place)].max() for place in terms), default=1)
+        if seen < _UNSEEN and spread < _NARROWED * (variable.high - variable.low):
+            lost.append(name)
+    return lost
 
 
 def _exact(fit: Fit, matrix: Array) -> Estimates:

@@ -26,7 +26,7 @@ _OWN_WEIGHTS, _PLENTY = (0.01, 0.5), 16
 _COMMON = 0.3
 # A damped residual's mean square; and, for forecasts, a site's leftover variance and a row's mean square.
 _USUAL_SQUARE, _USUAL_LEFTOVER, _USUAL_FILL = 0.55, 0.2, 0.45
-_SURE, _COUNT_WEIGHT = 3.0, 0.25
+_SURE, _FAR, _COUNT_WEIGHT = 3.0, 2.0, 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +159,10 @@ class ScoreStep:
         radius, share = 1.2 * (width + 1) ** 0.5, (1 - _COUNT_WEIGHT**2) ** 0.5
 
         def bounded(batch: Batch) -> tuple[Array, Array]:
-            return clipped(self._tested(batch), self._reach * q**0.5), design.regression.rows(batch)[0]
+            # Subjects very far out in some term fade, since no clipped sum could balance them.
+            squares = ((design.centred(batch)[1] @ design.whitening) ** 2).sum(axis=1, keepdims=True)
+            kept = 1 / np.maximum(1, squares / (_FAR * radius) ** 2)
+            return clipped(self._tested(batch), self._reach * q**0.5) * kept, design.regression.rows(batch)[0]
 
         def centre_rows(batch: Batch) -> list[Array]:
             weights, is_in = bounded(batch)
@@ -185,8 +188,7 @@ class ScoreStep:
         slopes = total.values.reshape(q, width) * radius / design.subjects @ (np.eye(width) - tested @ tested.T)
 
         def weights(batch: Batch) -> Array:
-            weights, white = centred(batch)
-            return clipped(weights - white @ slopes.T, 1)
+            return clipped(centred(batch)[0] - design.damped(design.centred(batch)[1]) @ slopes.T, 1)
 
         return weights, (total.noise * radius * (width - q) ** 0.5, 0.85 * kept.noise / share)
 

@@ -54,7 +54,7 @@ def contrast_cautions(study: Study, outcome: Outcome) -> Iterator[str]:
             yield f"The contrast {name} compares within hospitals, so {whose} only help to adjust it."
         errors = (tested.estimate.se / np.sqrt(fitted.fit.sums.variances))[np.isfinite(tested.estimate.se)]
         if not len(errors):
-            yield f"The contrast {name} could not be tested: {_why_untested(study)}."
+            yield f"The contrast {name} could not be tested: {_why_untested(study, fitted)}."
         elif study.settings.is_private and FOR_POWER * np.median(errors) > LARGE:
             yield (
                 f"In the contrast {name}, DP noise hides even a Cohen's d of {LARGE:g}, so finding nothing says "
@@ -170,7 +170,7 @@ def _sentences(study: Study, fitted: Fitted, summary: ContrastSummary) -> Iterat
     title = (" minus ".join(summary.groups) if is_plain else summary.name) + " (a joint test)" * (summary.df > 1)
     title += f" in {summary.hemisphere}" * bool(summary.hemisphere) + f", among {summary.subset}" * bool(summary.subset)
     if not summary.tested:
-        yield f"Contrast {title} could not be tested: {_why_untested(study)}."
+        yield f"Contrast {title} could not be tested: {_why_untested(study, fitted)}."
         return
     found = (f"{summary.found[kind]:,} of {count:,} {PLURALS[kind]}" for kind, count in summary.tested.items())
     least = "" if is_private or summary.least_subjects == summary.subjects else f"{summary.least_subjects:,} to "
@@ -187,7 +187,12 @@ def _sentences(study: Study, fitted: Fitted, summary: ContrastSummary) -> Iterat
         yield "DP noise hides hospitals' own effects, so random effects and leaving one out are not given."
 
 
-def _why_untested(study: Study) -> str:
+def _why_untested(study: Study, fitted: Fitted) -> str:
+    if fitted.lost:
+        return (
+            f"DP noise hides {listing(fitted.lost)}, which fills next to none of its declared range, so nothing could "
+            "be adjusted for it. Declare a range near the data's, or drop it if it is constant"
+        )
     if study.settings.is_private:
         return "DP noise hides whether it varies within hospitals, beyond the other terms"
     return "it, or the measures, do not vary within hospitals beyond the other terms"

@@ -96,3 +96,40 @@ def test_a_study_with_next_to_nobody_ends_and_finds_nothing(epsilon):
     result = run(consortium(4, 12), ["group", "age"], covariates=["age"], subset="age=90:99", epsilon=epsilon)
     assert not (result.contrast["q"] < 0.05).any()
     assert sum("could not be tested" in each or "hides" in each for each in result["case"].record.cautions) == 2
+
+
+def confounded(seed, kind):
+    """600 subjects whose first four of eight regions follow the covariate 'x', and not the group."""
+    random, site = np.random.default_rng(seed), np.arange(600) // 150
+    is_case = random.random(600) < 0.5
+    spread = random.normal(size=600) + is_case
+    x = {
+        "rare dose": 0.04 * random.lognormal(5.5, 0.7, 600) * (random.random(600) < 0.04 + 0.06 * is_case),
+        "children and the old": np.where(site, 72 + 5 * spread, 8 + 1.5 * spread),
+        "age": 50 + 6 * spread,
+    }[kind]
+    values = np.linspace(2, 3, 8) + random.normal(0, 0.12, (600, 8)) + np.outer(x / 80, np.arange(8) < 4)
+    everyone = Subjects.from_measures(values[..., None], covariates={"x": x})
+    return {f"site-{own}": grouped(everyone.take(site == own), is_case[site == own]) for own in range(4)}
+
+
+@pytest.mark.parametrize("kind", ["rare dose", "children and the old"])
+def test_an_awkward_confounder_leaves_errors_true(kind):
+    tables = [rehearsed(confounded(seed, kind), covariates=["x"], ranges="x=0:150", epsilon=8) for seed in range(8)]
+    z = np.array([table["effect"] / table["se"] for table in tables])
+    assert abs(z[:, :4].mean()) < 0.6 and np.sqrt((z**2).mean()) < 1.25
+
+
+def test_errors_are_steady_with_few_measures():
+    held, settings = confounded(0, "age"), {"covariates": ["x"], "contrast_on": "regions"}
+    errors = [rehearsed(held, epsilon=8, **settings)["se"].mean() for _ in range(6)]
+    np.testing.assert_allclose(errors, rehearsed(held, **settings)["se"].mean(), rtol=0.15)
+
+
+def test_a_number_lost_in_its_range_is_named_and_gives_no_finding():
+    table = rehearsed(confounded(0, "age"), covariates=["x"], ranges="x=0:5000", epsilon=8)
+    exact = rehearsed(confounded(0, "age"), covariates=["x"], contrast_on="regions")
+    assert abs(((table["effect"] - exact["effect"]) / exact["se"])[:4].mean()) < 0.6
+    result = run(confounded(0, "age"), covariates=["x"], ranges="x=0:3000000", epsilon=8)
+    assert result.contrast["p"].isna().all()
+    assert "DP noise hides x, which fills next to none" in result["case"].record.contrasts[0].sentence
