@@ -26,7 +26,7 @@ _MOST_PERCENT_LOST = 1.0
 
 @dataclass(eq=False)
 class DGNLearner(Learner):
-    """Each subject's own views are its target. The `direct` template stands in for missing edges in the input alone."""
+    """Each subject's own views are its target. The `direct` template fills the input where it has no view at all."""
 
     network: Network
     networks: Networks
@@ -42,14 +42,19 @@ class DGNLearner(Learner):
         settings = self.networks.study.settings
         return self.network.initial_weights(settings.seed, as_published=not settings.is_private)
 
-    def filled(self, edges: Array) -> Array:
-        is_missing = np.isnan(edges)
-        return np.where(is_missing, self.direct.astype(np.float32), edges) if is_missing.any() else edges
+    def filled(self, edges: Array, batch: Batch) -> Array:
+        """A missing edge is the weighted mean of the subject's other views, which leaves its target as it is."""
+        if not (is_missing := np.isnan(edges)).any():
+            return edges
+        weights = self.closeness(batch)[..., None] * ~is_missing
+        weight = weights.sum(axis=1, keepdims=True)
+        others = (weights * np.nan_to_num(edges)).sum(axis=1, keepdims=True) / np.where(weight > 0, weight, 1)
+        return np.where(is_missing, np.where(weight > 0, others, self.direct), edges).astype(np.float32)
 
     def forward(self, weights: Array, batch: Batch) -> tuple[Array, Array, Backward]:
         """The subjects' edges [n, V, E], their templates [n, E], and the way back to the weights."""
         edges = self.networks.edges(batch, self.panel)
-        return edges, *forward_on(self.network, batch.own.device)(weights, self.filled(edges))
+        return edges, *forward_on(self.network, batch.own.device)(weights, self.filled(edges, batch))
 
     def gradients(self, weights: Array, batch: Batch) -> tuple[Array, Array]:
         edges, templates, backward = self.forward(weights, batch)
@@ -151,7 +156,8 @@ def _states(group: Batch) -> dict[int | str, list[Adam]]:
 
 
 def _edges(learner: DGNLearner, subjects: Batch, rows: Array) -> Array:
-    return learner.filled(learner.networks.edges(subjects.take(rows), learner.panel))
+    batch = subjects.take(rows)
+    return learner.filled(learner.networks.edges(batch, learner.panel), batch)
 
 
 def _view_weights(learner: DGNLearner, subjects: Batch) -> Array:
