@@ -172,7 +172,7 @@ class _Parser:
     def _alias(self, found: re.Match[str]) -> str:
         name, aliases = found[1] or found[2], {each.name: alias for alias, each in self._variables.items()}
         if name not in aliases:
-            mend = suggestion(name, aliases) if aliases else ""
+            mend = suggestion(name, list(map(quoted, aliases))) if aliases else ""
             raise SettingsError(f"{shown(name)} is neither a covariate of the study nor its groups. {mend}".strip())
         return aliases[name]
 

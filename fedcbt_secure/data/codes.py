@@ -27,6 +27,8 @@ class Codebook:
         for name, given in _by_name(code):
             own = levels.setdefault(name_key(name), {})
             for level, each in _pairs(name, given):
+                if not value_key(each):
+                    raise SettingsError(f"The code {printable(each)} is read as missing. Write a word in the file.")
                 if own.setdefault(value_key(each), level) != level:
                     raise SettingsError(f"The code {printable(each)} stands for two levels of {printable(name)}.")
         codes: dict[str, set[str]] = {}

@@ -84,7 +84,9 @@ def _are_codes(name: str, numbers: list[float], settings: Settings) -> bool:
     if is_whole and is_named(name, SCANNER | SEX) and not is_named(name, AGE):
         return True
     needs_number = re.search(rf"\([^)]*{word}|{word}`?\s*=[^&]*:", formulas + " " + str(settings.subset))
-    if needs_number or is_named(name, AGE) or re.search(word, " ".join([*settings.contrasts, settings.predict])):
+    # A joint test of three levels costs little, and a slope would miss a middle level that differs.
+    is_slope = len(counts) > 3 and re.search(word, " ".join(settings.contrasts))
+    if needs_number or is_slope or is_named(name, AGE) or name == settings.predict:
         return False
     return is_whole and min(counts) >= 0 and max(counts) <= _MOST_CODES and min(counts.values()) >= _ENOUGH_VALUES
 
@@ -93,6 +95,8 @@ def _level_doubts(name: str, cells: list[Cell], numbers: Mapping[str, float]) ->
     texts = [cell for cell in cells if cell.text not in numbers]
     if len(numbers) > 2 and texts:
         yield f"holds numbers, but {listing({cell.text for cell in texts})} for {_places(texts)}. {_MISSING}"
+    if {cell.text for cell in cells} == {"+"}:
+        yield "is '+' for everyone, since a '-' is read as missing. Write words for both in the file."
     yield from _other_codes(name, cells)
 
 

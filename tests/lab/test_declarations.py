@@ -9,7 +9,8 @@ from consortia import rehearsed
 
 from fedcbt_secure import Settings, Sites, Subjects
 from fedcbt_secure.core.variables import year_in
-from fedcbt_secure.errors import DataError
+from fedcbt_secure.data.codes import Codebook
+from fedcbt_secure.errors import DataError, SettingsError
 from fedcbt_secure.lab.declarations import with_declarations
 
 ROWS = np.arange(160)
@@ -70,6 +71,7 @@ def test_ordinary_covariates_are_declared(name, cells, expected):
 def test_a_score_is_a_number_where_the_question_needs_one(asked):
     assert inferred("stage", 1 + ROWS % 4, **asked) == "1:4"
     assert inferred("stage", 1 + ROWS % 4, formulas=["group + C(stage)"], contrasts=["stage"]) == "1,2,3,4"
+    assert inferred("stage", 1 + ROWS % 3, contrasts=["stage"]) == "1,2,3"
 
 
 @pytest.mark.parametrize(
@@ -83,6 +85,7 @@ def test_a_score_is_a_number_where_the_question_needs_one(asked):
         ("age", at_first(2 * AGE, AGE / 6), "at s0, and"),
         ("sex", at_first(TWO, TWO + 1), "is 0, 1 at s0, but 1, 2 elsewhere"),
         ("sex", at_first("Male", SEX), "is male at s0, but f, m elsewhere"),
+        ("hiv", np.full(len(ROWS), "+"), "'-' is read as missing"),
         ("smokes", at_first(TWO == 1, np.where(TWO, "yes", "no")), "is false, true at s0"),
     ],
 )
@@ -109,3 +112,13 @@ def test_a_range_of_dates_is_named_in_dates():
     variable = Settings(covariates=("day",), ranges=("day=20150101:2020-12-31",)).variables["day"]
     with pytest.raises(DataError, match="declares dates from 2015-01-01 to 2020-12-31"):
         variable.coded(["20210101"], ["a"])
+
+
+def test_a_code_that_means_missing_is_refused():
+    with pytest.raises(SettingsError, match="The code - is read as missing"):
+        Codebook.of("hiv=positive:+,negative:-")
+
+
+def test_a_formula_is_told_how_to_quote_a_name():
+    with pytest.raises(SettingsError, match=r"`Age \(years\)`"):
+        rehearsed(held_with("Age (years)", AGE), covariates=["Age (years)"], formula="group + Age (years)")
