@@ -25,7 +25,7 @@ _HEAVIEST = 1e4  # a hospital's weight, against the pooled effect's
 # Random effects take six sums a measure, which three hospitals' three effects and three weights can be solved from.
 _LEAST_FOR_RANDOM = 4
 # A number is lost in its range if its scale has shrunk to this share of it, and it still varies by less than that.
-_NARROWED, _UNSEEN = 0.01, 0.1
+_NARROWED, _UNSEEN = 0.01, 0.05
 
 
 @dataclass(frozen=True, eq=False)

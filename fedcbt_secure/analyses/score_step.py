@@ -26,7 +26,7 @@ _OWN_WEIGHTS, _PLENTY = (0.01, 0.5), 16
 _COMMON = 0.3
 # A damped residual's mean square; and, for forecasts, a site's leftover variance and a row's mean square.
 _USUAL_SQUARE, _USUAL_LEFTOVER, _USUAL_FILL = 0.55, 0.2, 0.45
-_SURE, _FAR, _COUNT_WEIGHT = 3.0, 2.0, 0.25
+_SURE, _FAR, _COUNT_WEIGHT = 3.0, 5.0, 0.25
 
 
 @dataclass(frozen=True, eq=False)
