@@ -7,7 +7,8 @@ demo: .venv/installed
 	$(BIN)/fedcbt demo
 
 test: .venv/tools-installed
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+	$(BIN)/python -m compileall -q fedcbt_secure
+	$(BIN)/python -m pytest -q -n 3 --dist worksteal
 
 lint: .venv/tools-installed
 	$(BIN)/ruff check .

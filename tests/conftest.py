@@ -17,6 +17,13 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.fixture(autouse=True)
+def figures_are_built_but_not_painted(request, monkeypatch):
+    """Painting is a third of a command's time. The tests of reports keep it."""
+    if request.path.parent.name != "report":
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, file, **__: file.write(b"<svg/>"))
+
+
 @pytest.fixture
 def fedcbt(capsys, tmp_path, monkeypatch):
     """Runs a command in this process, in an empty folder, and returns what it printed."""

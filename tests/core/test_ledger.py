@@ -86,8 +86,8 @@ def test_the_log_shows_tampering(tmp_path, tampering):
 
 
 def test_a_newer_ledger_is_refused(tmp_path):
-    Ledger(tmp_path / "ledger")._run("PRAGMA user_version = 3")
-    with pytest.raises(StorageError, match="format 3"):
+    Ledger(tmp_path / "ledger")._run("PRAGMA user_version = 4")
+    with pytest.raises(StorageError, match="format 4"):
         Ledger(tmp_path / "ledger")
 
 
@@ -105,7 +105,7 @@ def test_a_damaged_ledger_is_refused_and_kept_and_no_older_copy_is_advised(tmp_p
     path = tmp_path / "ledger"
     ledger = Ledger(path)
     ledger.enter(ENTRY, Cap(), False)
-    ledger.charge(ENTRY.study, "slot", b"noised")
+    ledger.charge(ENTRY.study, "slot", 0.1, b"noised")
     path.write_bytes(damaged := damage(path.read_bytes()))
     with pytest.raises(StorageError, match="do not put an older copy"):
         Ledger(path)

@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 import torch
-from fedcbt_secure.learning.stand_ins import stand_ins
 from torch_geometric.nn import NNConv
 
-from fedcbt_secure import simulate, synthetic_hospitals
-from fedcbt_secure.data.subjects import to_edges, to_matrix
+from fedcbt_secure import Settings, Sites, simulate, synthetic_hospitals
+from fedcbt_secure.data.subjects import pooled, to_edges, to_matrix
 from fedcbt_secure.errors import SettingsError
+from fedcbt_secure.lab.local_study import LocalStudy
 from fedcbt_secure.learning.kernel import convolve
 from fedcbt_secure.learning.network import Network
-from fedcbt_secure.learning.scaled import Scaled
 from fedcbt_secure.learning.torch_model import DGN, FusedNNConv, stock_forward
+from fedcbt_secure.results.records import result_of
 
 NETWORKS = [
     Network(35, 6, (36, 24, 5)),
@@ -73,24 +73,10 @@ def test_mismatched_shapes_never_reach_the_compiled_loops():
 def test_a_saved_model_draws_the_saved_template(tmp_path, recipe, fused):
     hospitals = synthetic_hospitals(3, 11, regions=6, views=2)
     result = simulate(hospitals, method="dgn", rounds=3, recipe=recipe, out=tmp_path).only
-    read = [Scaled(each, result.divisors) for each in hospitals]
-    if recipe == "default":
-        read = [stand_ins(data, 0, place) for place, data in enumerate(read)]
-    assert_close(drawn_for(read, DGN.load(tmp_path / "model.safetensors"), fused), to_edges(result.template))
-
-
-def test_a_model_trained_on_stand_ins_draws_nearly_the_same_for_the_subjects(tmp_path):
-    hospitals = synthetic_hospitals(3, 20, views=3)
-    result = simulate(hospitals, method="dgn", out=tmp_path).only
-    subjects = [Scaled(each, result.divisors) for each in hospitals]
-    gap = drawn_for(subjects, DGN.load(tmp_path / "model.safetensors"), True) - to_edges(result.template)
-    assert np.sqrt(np.mean(gap**2)) < 0.03  # of a mean edge weight
-
-
-def drawn_for(hospitals, model, fused):
-    graphs = [to_matrix(data.edges(np.arange(len(data)))).transpose(0, 2, 3, 1) for data in hospitals]
-    drawn = [model(torch.tensor(each), fused=fused).detach().numpy() for each in graphs]
-    return to_edges(np.mean(np.median(drawn, axis=1), axis=0))
+    edges, model = pooled(hospitals).edges(divisors=result.divisors), DGN.load(tmp_path / "model.safetensors")
+    drawn = model(torch.tensor(to_matrix(edges).transpose(0, 2, 3, 1)), fused=fused).detach().numpy()
+    closeness = (1 / np.linalg.norm(edges - to_edges(result.direct), axis=2)).sum(axis=1)
+    assert_close(np.average(drawn, axis=0, weights=closeness), result.template)
 
 
 def test_a_study_on_the_stock_path_gives_the_same_template():
@@ -100,5 +86,6 @@ def test_a_study_on_the_stock_path_gives_the_same_template():
         with pytest.raises(SettingsError, match="no CUDA device"):
             simulate(hospitals, rounds=2, device="cuda")
     # Any device but plain "cpu" takes the stock path.
-    found = simulate(hospitals, rounds=2, device="cuda" if torch.cuda.is_available() else "cpu:0").template
+    local = LocalStudy(Sites.of(hospitals), Settings(rounds=2), device="cuda" if torch.cuda.is_available() else "cpu:0")
+    found = result_of(local.study, local.run()).template
     np.testing.assert_allclose(found, expected, atol=2e-3)

@@ -148,7 +148,7 @@ def test_a_template_is_not_judged_on_one_subject(result):
         score_saved(result, [hospital(1, 1, REGIONS)])
 
 
-def test_only_a_hospitals_own_folder_gets_its_offsets(tmp_path):
+def test_only_a_hospitals_own_folder_gets_its_offsets(tmp_path, monkeypatch):
     settings = {
         "norms": True,
         "method": "direct",
@@ -163,8 +163,8 @@ def test_only_a_hospitals_own_folder_gets_its_offsets(tmp_path):
             table = pd.DataFrame({"subject": pilot.data[site].ids, **people.covariates})
             table.to_csv(tmp_path / f"{name}.csv", index=False)
             pilot.options[name] += ["--phenotypes", f"{name}.csv", "--covariate", "age", "--covariate", "sex"]
-        pilot.start()
-        pilot.finish()
+        monkeypatch.chdir(tmp_path)
+        pilot.run_in_threads(monkeypatch)
     offsets = {path.parent.name: path.read_text() for path in tmp_path.glob(f"*/{OWN_OFFSETS}")}
     assert offsets.keys() == set(pilot.names) and len(set(offsets.values())) == 3
     assert len(list(tmp_path.glob(f"*/{NORMS}"))) == 4

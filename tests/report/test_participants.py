@@ -56,6 +56,7 @@ def test_under_dp_intervals_cover_and_no_value_is_impossible(people, epsilon):
     sites, truth = people
     local = LocalStudy(sites, Settings(epsilon=epsilon, **DECLARED))
     assert not any(part.left_out for each in local.hospitals.values() for part in each.groups[0].panels)
+    local.rehearsal.given.update(dict.fromkeys({each.name for each in local.study.plan} - {"design", "describe"}))
     table = pd.DataFrame([each.row for _ in range(15) for each in participants(local.study, local.run_unmasked())])
     figures = table.drop(columns="group")
     assert (

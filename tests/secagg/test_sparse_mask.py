@@ -10,10 +10,11 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from helpers import refused
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pilot import Pilot
 from scipy.stats import hypergeom
 
-from fedcbt_secure.core.settings import Settings
-from fedcbt_secure.errors import FedCBTError, SettingsError
+from fedcbt_secure.analyses.study_file import read_study
+from fedcbt_secure.errors import FedCBTError
 from fedcbt_secure.secagg import Bounds, FixedPoint, LocalGroup, SparseMask, shamir
 from fedcbt_secure.secagg.double_mask import pack, unpack
 from fedcbt_secure.secagg.local import drive
@@ -120,7 +121,7 @@ def test_a_party_shares_its_secrets_with_no_stranger(group):
         hospitals(1, {"0": pack(adverts)})
 
 
-def test_a_lying_coordinator_gets_both_secrets_so_no_study_can_name_it(group):
+def test_a_lying_coordinator_gets_both_secrets(group):
     task = group.new_sum(5, FixedPoint.fitting(1, 20))
     hospitals, collecting = group.hospitals(task, VECTORS), group.protocol.collect(task)
     adverts = hospitals(0, next(collecting))
@@ -136,9 +137,14 @@ def test_a_lying_coordinator_gets_both_secrets_so_no_study_can_name_it(group):
     assert digest("double-mask/commitment", task.context, seed) == adverts["0"][64:96]
     assert X25519PrivateKey.from_private_bytes(mask_secret).public_key().public_bytes_raw() == adverts["0"][32:64]
 
-    for name in ("sparse-mask", "fedcbt_secure.secagg:SparseMask"):
-        with pytest.raises(SettingsError, match="protocol"):
-            Settings(protocol=name, epsilon=1)
+
+@pytest.mark.parametrize("name", ["sparse-mask", "fedcbt_secure.secagg:SparseMask"])
+def test_no_study_file_can_name_it(tmp_path, name):
+    Pilot(tmp_path, epsilon=1)
+    path = tmp_path / "study.toml"
+    path.write_text(path.read_text().replace('"pairwise"', f'"{name}"'))
+    with pytest.raises(FedCBTError, match=r"protocol"):
+        read_study(path)
 
 
 @pytest.mark.parametrize(
