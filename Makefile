@@ -1,14 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test test-all lint docs
 
 demo: .venv/installed
 	$(BIN)/fedcbt demo
 
-test: .venv/tools-installed
+test: SELECTED = -m "not slow"
+test test-all: .venv/tools-installed
 	$(BIN)/python -m compileall -q fedcbt_secure
-	$(BIN)/python -m pytest -q -n 3 --dist worksteal
+	$(BIN)/python -m pytest -q -n 3 --dist worksteal $(SELECTED)
 
 lint: .venv/tools-installed
 	$(BIN)/ruff check .

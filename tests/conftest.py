@@ -19,8 +19,8 @@ settings.load_profile("quick")
 
 @pytest.fixture(autouse=True)
 def figures_are_built_but_not_painted(request, monkeypatch):
-    """Painting is a third of a command's time. The tests of reports keep it."""
-    if request.path.parent.name != "report":
+    """Painting is a third of a command's time. The tests of reports, and those marked `painted`, keep it."""
+    if request.path.parent.name != "report" and not request.node.get_closest_marker("painted"):
         monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, file, **__: file.write(b"<svg/>"))
 
 

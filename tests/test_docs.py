@@ -74,6 +74,7 @@ def run_script(script, folder, **variables):
 
 
 @needs_real_data
+@pytest.mark.slow
 def test_the_walk_through_from_tables_to_a_paper(tmp_path):
     """At three of its sites. benchmarks/contrast.py runs all twenty."""
     script = "".join(blocks(ROOT / "docs" / "contrasts.md", "sh")).replace("5577", str(free_port()))
@@ -84,7 +85,13 @@ def test_the_walk_through_from_tables_to_a_paper(tmp_path):
     assert len(tables) == 1 and len(list(tmp_path.glob("result*"))) == 4 and "result/report.html" in printed
 
 
-@pytest.mark.parametrize("page", [page for page in WITH_COMMANDS if blocks(page, "sh")], ids=lambda page: page.name)
+def marked(page):
+    return pytest.param(
+        page, id=page.name, marks=[pytest.mark.slow] * (page.stem in ("models", "results", "evaluation"))
+    )
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in WITH_COMMANDS if blocks(page, "sh")])
 def test_commands_run(page, fedcbt, tmp_path):
     """The shell expands each command, and this process runs it, which saves starting Python every time."""
     script = 'fedcbt() { printf "%q " "$@"; echo; read -r _; }\n' + "".join(blocks(page, "sh"))
@@ -148,6 +155,7 @@ def test_the_service_unit_is_valid_and_its_command_parses(tmp_path):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.painted
 def test_python_examples_run(page, fedcbt, capsys):
     fedcbt("demo", "--tables", "--out", "practice")
     exec("".join(blocks(page, "python")), {"__name__": "example"})

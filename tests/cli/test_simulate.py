@@ -121,6 +121,7 @@ def test_dp_summaries_and_reports_list_every_release(fedcbt, tensors):
 
 
 @needs_real_data
+@pytest.mark.slow
 def test_nine_hospitals_on_abide(fedcbt):
     fedcbt("simulate", DKT, "--hospitals", 9, "--hemisphere", "lh", "--fraction", 0.33, "--out", "out")
     summary = json.loads(Path("out/summary.json").read_text())
@@ -129,6 +130,7 @@ def test_nine_hospitals_on_abide(fedcbt):
 
 
 @needs_real_data
+@pytest.mark.slow
 def test_real_sites_give_four_templates_with_shared_divisors(fedcbt):
     groups = ["--group-column", "DX_GROUP", "--group", "asd=1", "--group", "control=2"]
     printed = fedcbt(

@@ -143,7 +143,7 @@ def test_a_changed_sum_is_named_and_no_signature_covers_it(copy):
     rewrite(folder)
     verify(folder)
     rewrite(folder, _with_another_sum)
-    assert "the sum view-means/" in faults(folder)
+    assert "the sum scores/" in faults(folder)
     rewrite(folder, relist=True)
     assert "hospital-1, hospital-2, hospital-3 did not sign this transcript" in faults(folder)
 
@@ -195,6 +195,7 @@ def test_a_missing_or_made_up_result_is_named(copy):
     assert "direct.npy is missing" in faults(folder)
 
 
+@pytest.mark.painted
 def test_a_changed_report_or_figure_is_named(copy, fedcbt):
     fedcbt("report", folder := copy("dp"))
     report, figure = folder / "report.html", min(Path(folder, "figures").glob("*.svg"))

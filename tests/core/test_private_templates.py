@@ -86,6 +86,7 @@ def test_the_reported_noise_is_the_true_one(kind, epsilon):
 
 @pytest.mark.parametrize("method", ["auto", "dgn"])
 @pytest.mark.parametrize("regions", [12, 34])
+@pytest.mark.slow
 def test_a_template_that_is_noise_says_so_first(method, regions):
     settings = Settings(epsilon=0.05, method=method, rounds=4 if method == "dgn" else None)
     for _ in range(3):

@@ -179,6 +179,7 @@ def test_simulate_takes_views_and_groups_from_the_files(fedcbt):
 
 @needs_real_data
 @pytest.mark.parametrize("method", ["direct", "auto"])
+@pytest.mark.slow
 def test_on_abide_nine_unequal_hospitals_beat_dropping_views_or_hospitals(method):
     everyone = read(SHARED / "abide" / "fs6_desikan", hemisphere="lh").subjects
     complete = [everyone.take(rows) for rows in np.split(np.random.default_rng(0).permutation(len(everyone))[:540], 9)]

@@ -19,6 +19,7 @@ from fedcbt_secure.lab.provenance import is_made_from
 from fedcbt_secure.results.folder import read_result, write_result
 
 
+@pytest.mark.slow
 def test_local_dask_and_resumed_runs_agree(tmp_path):
     sites, options = small_sites(), {"folds": 2, "rounds": 3}
     local = evaluate(sites, out=tmp_path, **options)

@@ -186,7 +186,7 @@ def test_two_processes_on_one_ledger_cannot_each_take_a_branch(liar):
 def test_a_study_cannot_be_ended_early_or_with_a_false_last_sum(liar):
     with refused("false-result"):
         liar.finish(FIRST)
-    false = Summed((shifted(liar, liar.until("view-means/mean/0").open(), 0, 2**20),))
+    false = Summed((shifted(liar, liar.until("scores/training/0").open(), 0, 2**20),))
     with refused("false-sum"):
         liar.send(FIRST, Finish(liar.study.digest, liar.news(FIRST, false), liar.transcript.head))
     assert liar.hospitals[FIRST].outcome is None

@@ -47,6 +47,7 @@ def test_a_hospital_whose_floats_are_nudged_agrees_with_the_others(settings, mon
     assert not (np.array_equal(found.template, expected.template) and found.summary == expected.summary)
 
 
+@pytest.mark.slow
 def test_processes_with_other_threads_and_instructions_agree(tmp_path):
     with Pilot(tmp_path, subjects=40, regions=12, rounds=40, method="dgn") as pilot:
         pilot.environments = dict(zip(pilot.names, OTHER_MACHINES, strict=True))

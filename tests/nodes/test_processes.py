@@ -91,6 +91,7 @@ def test_a_waiting_study_holds_its_epsilon_against_a_second_one(tmp_path, fedcbt
         assert "Unreachable" in fedcbt(*second, fails=True)
 
 
+@pytest.mark.slow
 def test_a_study_finishes_over_a_slow_line_that_keeps_breaking(tmp_path):
     with Pilot(tmp_path, method="direct") as pilot, Relay(pilot.port, delay=0.1, lifetimes=(1.5, 3)) as relay:
         for name in pilot.names:
@@ -100,6 +101,7 @@ def test_a_study_finishes_over_a_slow_line_that_keeps_breaking(tmp_path):
         assert relay.cuts >= 3
 
 
+@pytest.mark.slow
 def test_double_mask_trains_on_without_a_killed_hospital(tmp_path):
     settings = {"method": "dgn", "epsilon": 4, "protocol": "double-mask", "sample_rate": 1, "reply_interval": 0.05}
     with Pilot(tmp_path, hospitals=4, rounds=1000, **settings) as pilot:

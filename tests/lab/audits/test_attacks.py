@@ -91,6 +91,7 @@ def test_published_results_rebuild_nobody_unless_the_study_is_too_small(monkeypa
     assert recovered("results-at-boundary") > 0
 
 
+@pytest.mark.slow
 def test_the_rounds_of_the_smallest_study_rebuild_nobody():
     sites = small_sites(subjects=30, regions=20, views=1)
     assert recovered("gradient-matching", sites=sites) == 0

@@ -52,6 +52,7 @@ def test_membership_shows_in_each_exact_result_and_is_bounded_with_dp():
         assert all(low <= auc <= high for auc in aucs.values()), aucs
 
 
+@pytest.mark.slow
 def test_a_predictor_has_its_membership_and_its_cost():
     asked = Settings(predict="age", covariates=["age"], rounds=12, learning_rate=0.05, epsilon=1, sample_rate=1)
     sweep = {"epsilons": [0.3], "hospital_counts": [3], "repeats": 1}
@@ -97,6 +98,7 @@ def test_a_researchers_attack_is_one_class(fedcbt, tables):
             audit(small_sites(), attacks=[wrong])
 
 
+@pytest.mark.slow
 def test_hospitals_that_differ_are_audited_too():
     sites = sites_holding(*[((), ())] * 3, ("a", ["case"]), regions=14)
     found = audit(sites, Settings(method="direct"), parts=["leakage", "membership"], attacks=["subtraction"])
