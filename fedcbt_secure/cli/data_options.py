@@ -164,8 +164,28 @@ def add_sites(parser: argparse.ArgumentParser) -> None:
     split = group.add_mutually_exclusive_group()
     split.add_argument("--hospitals", type=int, metavar="N", help="pool the data, and deal it out at random")
     split.add_argument("--site-column", metavar="COLUMN", help="pool the data, and split it by this column")
-    group.add_argument("--least-subjects", type=int, default=10, metavar="N", help="at one hospital (10)")
+    add_least_subjects(group)
+
+
+def add_least_subjects(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--least-subjects", type=int, default=10, metavar="N", help="at one hospital (10)")
 
 
 def reading_from(options: argparse.Namespace) -> dict[str, Any]:
-    return {field.name: getattr(options, field.name) for field in fields(ReadOptions)}
+    given = {field.name: getattr(options, field.name, field.default) for field in fields(ReadOptions)}
+    return given | (_declared_kinds(options) if options.repeated == "mean" else {})
+
+
+def _declared_kinds(options: argparse.Namespace) -> dict[str, list[str]]:
+    """The categories and the numbers, as the command's study file and its options declare them."""
+    from ..analyses.study_file import read_study
+    from ..core.variables import declared
+
+    given = vars(options)
+    variables = read_study(options.study).variables if given.get("study") else {}
+    variables = variables | declared(given.get("levels") or (), given.get("ranges") or ())
+    sites = filter(None, (given.get("site_column"), given.get("scanner_column")))
+    return {
+        "categories": [*sites, *(name for name, each in variables.items() if each.levels)],
+        "numbers": [name for name, each in variables.items() if not each.levels],
+    }

@@ -11,9 +11,14 @@ from . import data_options
 from .console import describe, say
 
 if TYPE_CHECKING:
+    from ..core.settings import Settings
     from ..data.dataset import Dataset
     from ..data.names import PopulationKey
     from ..data.subjects import Subjects
+
+    Populations = Mapping[PopulationKey, Subjects]
+
+_NAME = "this hospital"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--range", dest="ranges", action="append", default=[], metavar="NAME=LOW:HIGH", help="as a study declares it")
     add("--levels", action="append", default=[], metavar="NAME=A,B", help="as a study declares them")
-    add("--site-column", metavar="COLUMN", help="count the subjects of each site, and compare the sites' covariates")
+    add("--site-column", metavar="COLUMN", help="count the subjects of each site, and check the sites as simulate does")
+    data_options.add_least_subjects(parser)
     add("--all", action="store_true", help="name every subject, region, column and file")
 
 
@@ -50,10 +56,13 @@ def run(options: argparse.Namespace) -> None:
         findings.notes = findings.notes[: len(findings.notes) - len(findings.unread)] + findings.unread_lines(most)
     for line in describe(findings, most if options.all else 20):
         say(line)
-    for line in dict.fromkeys(_unfit_measures(populations)):
-        say(f"A hospital would refuse this: {line}")
-    if faults := list(_covariate_faults(options, dataset, populations)):
-        raise DataError(f"A study would stop. {' '.join(faults)}")
+    # A few subjects are a fair way to try the reader, and the least number is each hospital's own choice.
+    if len({who for each in populations.values() for who in each.ids}) < options.least_subjects:
+        say(f"A hospital would refuse this: There are under {options.least_subjects} subjects, the least it accepts.")
+    try:
+        _check_as_a_study_does(options, dataset, populations)
+    except FedCBTError as fault:
+        raise DataError(f"A study would stop. {fault}") from None
 
 
 def _variables(populations: "list[Subjects]", most: int) -> Iterator[str]:
@@ -75,53 +84,56 @@ def _variables(populations: "list[Subjects]", most: int) -> Iterator[str]:
         yield f"Outcome {name}: {span}missing for {len(own) - len(values):,}"
 
 
-def _unfit_measures(populations: "Mapping[PopulationKey, Subjects]") -> Iterator[str]:
-    import numpy as np
+def _check_as_a_study_does(options: argparse.Namespace, dataset: "Dataset", populations: "Populations") -> None:
+    """Admit the data to a study of one hospital, and its sites to a simulation."""
+    from msgspec.structs import force_setattr
 
+    from ..core.admission import admitted
+    from ..core.keys import PrivateKey
     from ..core.policy import Policy
+    from ..core.study import Study
     from ..data.plausible import check_plausible
+    from ..lab.sites import Sites
+    from .loading import by_site_column
 
-    if len({who for each in populations.values() for who in each.ids}) < (least := Policy().least_subjects):
-        yield f"There are under {least} subjects, the least that a policy allows by default."
-    group_of: dict[tuple[str, int], str] = {}
-    for key, subjects in populations.items():
-        if not len(subjects):
-            yield f"Nobody is left in {key.name}. The study must not list that group for this hospital."
-        for subject, values in zip(subjects.ids, subjects.values, strict=True) if key.group else ():
-            if group_of.setdefault((key.hemisphere, hash(values.tobytes())), key.group) != key.group:
-                yield f"{listing([subject])} has the very values of a subject in another group. Mend or remove one."
-        for view, is_used in zip(subjects.views, np.any(subjects.view_means() > 0, axis=0).tolist(), strict=True):
-            if len(subjects) and not is_used:
-                yield f"Every edge weight of {view} is zero. Leave it out with --views."
-        try:
-            check_plausible(subjects)
-        except DataError as fault:
-            yield str(fault)
+    own, settings = Sites.of({_NAME: populations}), _declared(options, dataset, populations)
+    settings = settings.changed(covariates=own.covariates, outcomes=own.outcomes, method="direct")
+    coordinator, hospital = (PrivateKey.generate(name).card for name in ("the coordinator", _NAME))
+    study = Study.new("inspection", coordinator, [hospital], own.populations, own.views, own.parts()[0].atlas, settings)
+    force_setattr(of_any_size := Policy(), "least_subjects", 0)
+    admitted(study, _NAME, of_any_size, own.holdings[_NAME])
+    for subjects in populations.values():
+        check_plausible(subjects)
+    if options.site_column:
+        from ..lab.local_study import LocalStudy
+
+        sites = by_site_column(options, dataset, populations, may_differ=True)
+        LocalStudy(sites, settings, least_subjects=options.least_subjects)
 
 
-def _covariate_faults(
-    options: argparse.Namespace, dataset: "Dataset", populations: "Mapping[PopulationKey, Subjects]"
-) -> Iterator[str]:
-    """By the study's own checks. What is not declared is inferred, as `simulate` does."""
+def _declared(options: argparse.Namespace, dataset: "Dataset", populations: "Populations") -> "Settings":
+    """What is not declared is inferred, as `simulate` does. A study stops at one covariate; this names them all."""
     from ..core.settings import Settings
-    from ..core.variables import declared, require_declared
-    from ..data.dataset import only
+    from ..core.variables import require_declared
+    from ..data.subjects import only
     from ..lab.declarations import with_declarations
     from ..lab.sites import Sites
 
-    names, given = list(dict(options.covariate)), declared(options.levels, options.ranges)
-    require_declared([name for name in names if name in given], given)
-    # Sites of any size count, since each is checked as a hospital of its own.
+    # Sites of any size count, since each may be a hospital of its own.
     site_of = dataset.column(options.site_column) if options.site_column else {}
     members = defaultdict(set)
     for subject in dataset.ids:
-        members[site_of.get(subject, "this hospital")].add(subject)
+        members[site_of.get(subject, _NAME)].add(subject)
     held = {site: {key.name: only(each, ids) for key, each in populations.items()} for site, ids in members.items()}
-    sites = Sites(held, ())
-    for name in names:
+    settings, faults = Settings(levels=options.levels, ranges=options.ranges), []
+    for name in dict(options.covariate):
         try:
-            variable = given.get(name) or with_declarations(sites, Settings(covariates=(name,))).variables[name]
-            for subjects in populations.values():
-                variable.coded(subjects.covariates[name], subjects.ids)
+            settings = with_declarations(Sites(held, ()), settings.changed(covariates=(name,)))
+            for subjects in filter(len, populations.values()):
+                settings.variables[name].coded(subjects.covariates[name], subjects.ids)
         except FedCBTError as fault:
-            yield str(fault)
+            faults.append(str(fault))
+    if faults:
+        raise DataError(*faults)
+    require_declared(list(dict(options.covariate)), settings.variables)
+    return settings

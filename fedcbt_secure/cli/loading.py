@@ -9,6 +9,7 @@ from ..data.dataset import Dataset
 from ..data.names import PopulationKey, name_key
 from ..data.phenotypes import having
 from ..data.reader import read
+from ..data.subjects import Subjects
 from ..errors import DataError
 from ..lab.draws import sampled
 from ..lab.sites import Sites
@@ -72,15 +73,18 @@ def sites_from(
     dataset = dataset_from(options, **defaults)
     populations = sampled(populations_from(options, dataset), sample or {}, seed)
     if options.site_column:
-        sites = Sites.by_site(
-            dataset, populations, options.site_column, options.least_subjects, may_lack_groups=may_differ
-        )
-        if may_differ:
-            sites = _with_sites_of_fewer_views(options, dataset, sites)
+        sites = by_site_column(options, dataset, populations, may_differ=may_differ)
     else:
         sites = Sites.dealt(populations, hospitals or 0, seed)
     warn_about(dataset.findings)
     return sites
+
+
+def by_site_column(
+    options: argparse.Namespace, dataset: Dataset, populations: Mapping[PopulationKey, Subjects], *, may_differ: bool
+) -> Sites:
+    sites = Sites.by_site(dataset, populations, options.site_column, options.least_subjects, may_lack_groups=may_differ)
+    return _with_sites_of_fewer_views(options, dataset, sites) if may_differ else sites
 
 
 def _with_sites_of_fewer_views(options: argparse.Namespace, dataset: Dataset, sites: Sites) -> Sites:

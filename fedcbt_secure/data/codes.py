@@ -8,6 +8,7 @@ from ..text import printable
 from .cells import phenotype, value_key
 from .names import name_key
 
+Texts = str | Sequence[str]
 Codes = str | float | Sequence[str | float]
 Levels = Mapping[str, Mapping[str | int, Codes] | str] | str | Sequence[str]
 Missing = Mapping[str, Codes] | Codes
@@ -15,13 +16,17 @@ Missing = Mapping[str, Codes] | Codes
 
 @dataclass(frozen=True)
 class Codebook:
-    """By each variable's `name_key`: its level for each code, and its missing codes. Under '' are everyone's."""
+    """By each variable's `name_key`: its level for each code, its missing codes, and its kind if that is declared.
+
+    The missing codes under '' are everyone's.
+    """
 
     levels: Mapping[str, Mapping[str, str]]
     missing: Mapping[str, set[str]]
+    is_category: Mapping[str, bool]
 
     @classmethod
-    def of(cls, code: Levels = (), missing: Missing = ()) -> "Codebook":
+    def of(cls, code: Levels = (), missing: Missing = (), categories: Texts = (), numbers: Texts = ()) -> "Codebook":
         """From the options, as mappings or as the command takes them: 'sex=M:1,F:2', '999,-1', 'age=999'."""
         levels: dict[str, dict[str, str]] = {}
         for name, given in _by_name(code):
@@ -34,7 +39,8 @@ class Codebook:
         codes: dict[str, set[str]] = {}
         for name, given in _by_name(missing):
             codes.setdefault(name_key(name), set()).update(map(value_key, _split(given)))
-        return cls(levels, codes)
+        kinds = {name_key(name): False for name in as_texts(numbers)}
+        return cls(levels, codes, kinds | dict.fromkeys([*levels, *map(name_key, as_texts(categories))], True))
 
 
 def as_texts(given: object) -> list[str]:

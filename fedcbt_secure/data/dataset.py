@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 import pandas as pd
 
 from ..arguments import checked
@@ -11,12 +10,13 @@ from ..errors import DataError
 from ..text import listing, printable, suggestion
 from .assembly import as_one_network
 from .atlases import SUBCORTICAL, standard_name
-from .cells import number_in
+from .cells import AVERAGED, number_in
 from .codes import Codebook, Codes, as_texts
 from .names import PopulationKey, name_key
 from .options import Findings
 from .phenotypes import column_named, column_values, having
 from .subjects import Subjects
+from .subjects import only as only
 
 _MOST_GROUPS = 16
 
@@ -82,11 +82,10 @@ class Dataset:
         grouped = set().union(*members.values())
         cells = {name: self._values(name, column, grouped) for name, column in covariates.items()}
         for name, column in covariates.items():
-            for subject in sorted(grouped - cells[name].keys()):
-                self.findings.leave_out(subject, f"no value for {printable(column)}")
+            self._note_lacking(sorted(grouped - cells[name].keys()), column)
         numbers = {name: self._outcome(name, column) for name, column in outcomes.items()}
         populations = {
-            PopulationKey(group, side): only(subjects, ids.intersection(*cells.values()))
+            PopulationKey(group, side): subjects.carrying(cells, numbers, ids)
             for group, ids in members.items()
             for side, subjects in self.hemispheres.items()
         }
@@ -95,11 +94,15 @@ class Dataset:
         gone = set().union(*excluded).difference(*(each.ids for each in populations.values()))
         group_of = {subject: group for group, ids in members.items() for subject in ids & gone}
         left_out = tuple((subject, group_of.get(subject, "")) for subject in gone)
-        for key, part in populations.items():
-            texts = {name: tuple(own[who] for who in part.ids) for name, own in cells.items()}
-            values = {name: np.array([own.get(who, np.nan) for who in part.ids]) for name, own in numbers.items()}
-            populations[key] = replace(part, covariates=texts, outcomes=values, left_out=left_out)
-        return populations
+        return {key: replace(part, left_out=left_out) for key, part in populations.items()}
+
+    def _note_lacking(self, subjects: Sequence[str], column: str) -> None:
+        cells = self.phenotypes[column_named(self.phenotypes, column)]
+        for subject in subjects:
+            if AVERAGED in str(cells.get(subject)):
+                self.findings.leave_out(subject, f"{printable(column)} changed between scans, and has no --range")
+            else:
+                self.findings.leave_out(subject, f"no value for {printable(column)}")
 
     def _check_codes(self, variables: list[str]) -> None:
         for name in filter(None, [*self.codebook.levels, *self.codebook.missing]):
@@ -109,8 +112,10 @@ class Dataset:
                     + suggestion(name, [*variables, *map(str, self.phenotypes)])
                 )
 
-    def _values(self, name: str, column: str, members: Collection[str]) -> dict[str, str]:
-        values = column_values(self.phenotypes, column, self.codebook, name)
+    def _values(
+        self, name: str, column: str, members: Collection[str], is_category: bool | None = None
+    ) -> dict[str, str]:
+        values = column_values(self.phenotypes, column, self.codebook, name, is_category=is_category)
         if values.keys().isdisjoint(members):
             raise DataError(
                 f"No subject has a value for '{printable(column)}'. If it stands in the rows of another visit, move "
@@ -119,7 +124,7 @@ class Dataset:
         return values
 
     def _outcome(self, name: str, column: str) -> dict[str, float]:
-        cells = self._values(name, column, self.ids)
+        cells = self._values(name, column, self.ids, is_category=False)
         numbers = {subject: number for subject, cell in cells.items() if (number := number_in(cell)) is not None}
         if texts := sorted({cell for subject, cell in cells.items() if subject not in numbers}):
             raise DataError(
@@ -151,8 +156,3 @@ class Dataset:
 
 def _columns_by_name(variables: Variables) -> dict[str, str]:
     return dict(variables) if isinstance(variables, Mapping) else {name: name for name in as_texts(variables or ())}
-
-
-def only(subjects: Subjects, ids: set[str]) -> Subjects:
-    rows = [row for row, subject in enumerate(subjects.ids) if subject in ids]
-    return subjects if len(rows) == len(subjects) else subjects.take(rows)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..errors import SettingsError
 from ..text import listing, printable, suggestion
-from .codes import Codebook, Codes, Levels, Missing, as_texts
+from .codes import Codebook, Codes, Levels, Missing, Texts, as_texts
 
 CHOICES = {
     "hemisphere": ("lh", "rh", "whole"),
@@ -20,7 +20,6 @@ CHOICES = {
 }
 AXES = ("subject", "region", "view", "time", "lower", "upper")
 
-Texts = str | Sequence[str]
 Rules = Mapping[str, Codes] | Sequence[str]
 
 
@@ -38,7 +37,7 @@ class ReadOptions:
 
     `select` and `exclude` map columns to values or comparisons, as in {"sex": ["F"], "age": ["<18"]}. They may also
     be given as the command takes them: ["sex=F", "age<18"]. So may `code`, as in {"sex": {"M": 1, "F": 2}}, and
-    `missing`, as in [999, -1] or {"age": 999}.
+    `missing`, as in [999, -1] or {"age": 999}. `categories` and `numbers` stand for --levels and --range.
     """
 
     hemisphere: str | None = None
@@ -59,6 +58,8 @@ class ReadOptions:
     exclude: Rules = ()
     code: Levels = ()
     missing: Missing = ()
+    categories: Texts = ()
+    numbers: Texts = ()
 
     def __post_init__(self) -> None:
         for name in ("views", "skip_regions", "overlays"):
@@ -82,7 +83,7 @@ class ReadOptions:
 
     @cached_property
     def codebook(self) -> Codebook:
-        return Codebook.of(self.code, self.missing)
+        return Codebook.of(self.code, self.missing, self.categories, self.numbers)
 
     @cached_property
     def rules(self) -> list[Rule]:

@@ -12,7 +12,7 @@ from .atlases import standard_name
 from .cells import AVERAGED, EITHER, clean, number_in, phenotype, plain, value_key
 from .codes import Codebook
 from .id_columns import is_visit_name
-from .names import SCANNER, SEX, is_named, name_key
+from .names import AGE, SCANNER, SEX, is_named, name_key
 
 Row = TypeVar("Row", bound=Hashable)
 
@@ -38,11 +38,12 @@ def column_named(phenotypes: pd.DataFrame, column: str) -> str | None:
 
 
 def column_values(
-    phenotypes: pd.DataFrame, column: str, codebook: Codebook, variable: str = "", *, is_category: bool = False
+    phenotypes: pd.DataFrame, column: str, codebook: Codebook, variable: str = "", *, is_category: bool | None = None
 ) -> dict[Any, str]:
     """Each row's value, in the first spelling that occurs. Rows without one are absent.
 
-    Averaged scans give the mean of their numbers, and no value if their categories differ.
+    Averaged scans give the mean of their numbers, and no value if their categories differ. Which of the two a column
+    holds is told by `is_category`, or else by the codebook.
     """
     if (name := column_named(phenotypes, column)) is None:
         raise DataError(
@@ -57,6 +58,8 @@ def column_values(
     levels = {code: level for key in keys for code, level in codebook.levels.get(key, {}).items()}
     known = {code: "" for key in keys for code in codebook.missing.get(key, ())} | levels
     meanings = {part: known.get(value_key(part), phenotype(part)) for each in parts.values() for part in each}
+    if is_category is None:
+        is_category = next((codebook.is_category[key] for key in keys[::-1] if key in codebook.is_category), None)
     spellings: dict[str, str] = {}
     values = {}
     for cell, each in parts.items():
@@ -69,10 +72,18 @@ def column_values(
                 f"The join is ambiguous: a scan fits several rows that differ in '{printable(column)}'. Name each "
                 f"scan's visit as the table does, or choose the rows with --select {printable(visit)}=VALUE."
             )
-        elif texts and not (is_category or levels or is_named(f"{name} {variable}", SCANNER | SEX)):
-            numbers = [number for number in map(number_in, texts) if number is not None]
-            values |= {cell: plain(f"{fmean(numbers):.12g}")} if len(numbers) == len(texts) else {}
+        elif texts and (mean := _mean(texts, f"{name} {variable}", is_category)):
+            values[cell] = mean
     return {row: values[cell] for row, cell in zip(cells.index.tolist(), cells.tolist(), strict=True) if cell in values}
+
+
+def _mean(texts: Sequence[str], name: str, is_category: bool | None) -> str:
+    """Empty for a category. Where nothing is declared, single digits are taken for codes, unless they are ages."""
+    numbers = [number for number in map(number_in, texts) if number is not None]
+    if is_category is None:
+        are_digits = all(number.is_integer() and abs(number) < 10 for number in numbers)
+        is_category = is_named(name, SCANNER | SEX) or (are_digits and not is_named(name, AGE))
+    return "" if is_category or len(numbers) < len(texts) else plain(f"{fmean(numbers):.12g}")
 
 
 def having(values: Mapping[Row, str], wanted: Sequence[str], column: str, *, must_occur: bool) -> set[Row]:

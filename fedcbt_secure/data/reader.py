@@ -42,7 +42,8 @@ def read(*paths: str | Path, **options: Any) -> Dataset:
 
     The keywords are the options of `fedcbt inspect`: `hemisphere`, `atlas`, `views`, `skip_regions`, `overlays`,
     `layout`, `columns`, `axes`, `id_column`, `repeated`, `similar_ids`, `symmetrise`, `decimal`, `phenotypes`,
-    `select`, `exclude`, `code` and `missing`.
+    `select`, `exclude`, `code` and `missing`. For `repeated="mean"`, `numbers` names the variables that are averaged,
+    and `categories` those that are not.
 
     Example: `read("subjects/", phenotypes="people.csv", select=["age<18"], code={"sex": {"M": 1, "F": 2}})`
     """

@@ -1,12 +1,13 @@
 """Subjects' brain networks, held compactly and expanded a batch at a time."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from math import isqrt
 from numbers import Integral
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,6 +29,7 @@ _LABELS = ("regions", "views", "ids", "covariates", "outcomes")
 
 Rows = np.ndarray | slice
 Columns = Mapping[str, ArrayLike]
+Some = TypeVar("Some", bound="Subjects")
 
 
 @cache
@@ -113,7 +115,8 @@ class Subjects:
         """From regional measures [subjects, regions, views]; an edge is the absolute difference of two.
 
         NaN is a missing region, and costs only that region. `regions`, `views` and `ids` label the axes, and `atlas`
-        names the parcellation. `covariates` and `outcomes` map names to one value a subject; only outcomes may be NaN.
+        names the parcellation. `covariates` and `outcomes` map names to one value a subject. As in a file, a
+        subject who lacks a covariate is left out, with a warning, and one who lacks an outcome is kept.
 
         >>> Subjects.from_measures([[[2.1], [2.6]]], views=["thickness"], covariates={"age": [31]})
         <1 subjects x 2 regions x 1 views>
@@ -164,10 +167,30 @@ class Subjects:
         return cls(edges, False, *labels, atlas)._with_columns(covariates, outcomes)
 
     def _with_columns(self, covariates: Columns | None, outcomes: Columns | None) -> Self:
+        cells = {name: _cells(f"covariate '{name}'", given, self.ids) for name, given in (covariates or {}).items()}
+        numbers = {name: _outcome(name, given, self.ids) for name, given in (outcomes or {}).items()}
+        kept = self.carrying(cells, numbers, set(self.ids))
+        if len(kept) == len(self):
+            return kept
+        for name, own in cells.items():
+            lacking = [subject for subject in self.ids if subject not in own]
+            if not own:
+                raise DataError(f"No subject has a value for the covariate '{name}'. Mend it, or leave it out.")
+            if lacking:
+                warnings.warn(f"Left out {len(lacking):,} (no value for {name}): {listing(lacking)}", stacklevel=4)
+        # Rows without ids stay numbered from 1, which is how a hospital knows that they have none.
+        ids = numbered("row", len(kept)) if self.ids == numbered("row", len(self)) else kept.ids
+        return replace(kept, ids=ids, left_out=tuple((subject, "") for subject in sorted({*self.ids} - {*kept.ids})))
+
+    def carrying(
+        self, covariates: Mapping[str, Mapping[str, str]], outcomes: Mapping[str, Mapping[str, float]], ids: set[str]
+    ) -> Self:
+        """Those of `ids` who have every covariate, with their covariates and outcomes. Both are given by id."""
+        kept = only(self, ids.intersection(*covariates.values()))
         return replace(
-            self,
-            covariates={name: _covariate(name, cells, self.ids) for name, cells in (covariates or {}).items()},
-            outcomes={name: _outcome(name, cells, self.ids) for name, cells in (outcomes or {}).items()},
+            kept,
+            covariates={name: tuple(own[who] for who in kept.ids) for name, own in covariates.items()},
+            outcomes={name: np.array([own.get(who, np.nan) for who in kept.ids]) for name, own in outcomes.items()},
         )
 
     def __len__(self) -> int:
@@ -267,6 +290,11 @@ class Subjects:
         raise DataError(f"Rows must be a slice, a mask, or a list of positions below {len(self)}.")
 
 
+def only(subjects: Some, ids: set[str]) -> Some:
+    rows = [row for row, subject in enumerate(subjects.ids) if subject in ids]
+    return subjects if len(rows) == len(subjects) else subjects.take(rows)
+
+
 def pooled(parts: Sequence[Subjects]) -> Subjects:
     """Aligned subjects, one part after another, with the covariates and outcomes that all parts have."""
     morphological = all(part.morphological for part in parts)
@@ -307,27 +335,21 @@ def _labels(given: Sequence[object] | None, count: int, what: str) -> tuple[str,
     return labels
 
 
-def _cells(what: str, given: ArrayLike, ids: Sequence[str]) -> tuple[str, ...]:
-    """As a reader would find them in a table."""
+def _cells(what: str, given: ArrayLike, ids: Sequence[str]) -> dict[str, str]:
+    """By id, as a reader would find them in a table. Those that are missing are absent."""
     cells = np.asarray(given, object)
     if cells.shape != (len(ids),):
         raise DataError(f"The {what} has shape {cells.shape}. Give one value for each of {len(ids)}.")
-    return tuple("" if cell is None or str(cell) in ("<NA>", "NaT") else phenotype(str(cell)) for cell in cells)
+    texts = ("" if cell is None or str(cell) in ("<NA>", "NaT") else phenotype(str(cell)) for cell in cells)
+    return {subject: text for subject, text in zip(ids, texts, strict=True) if text}
 
 
-def _covariate(name: str, given: ArrayLike, ids: Sequence[str]) -> tuple[str, ...]:
-    cells = _cells(f"covariate '{name}'", given, ids)
-    if missing := [subject for subject, cell in zip(ids, cells, strict=True) if not cell]:
-        raise DataError(f"The covariate '{name}' has no value for {listing(missing)}. Mend or remove them.")
-    return cells
-
-
-def _outcome(name: str, given: ArrayLike, ids: Sequence[str]) -> np.ndarray:
+def _outcome(name: str, given: ArrayLike, ids: Sequence[str]) -> dict[str, float]:
     try:
-        values = np.array([cell or "nan" for cell in _cells(f"outcome '{name}'", given, ids)], np.float64)
+        values = {subject: float(cell) for subject, cell in _cells(f"outcome '{name}'", given, ids).items()}
     except ValueError:
         raise DataError(f"The outcome '{name}' holds text. Give numbers, with NaN where one is missing.") from None
-    if (np.abs(values) >= MAX_MAGNITUDE).any():
+    if any(abs(value) >= MAX_MAGNITUDE for value in values.values()):
         raise DataError(f"The outcome '{name}' has absurdly large values. Mend them, or write NaN.")
     return values
 

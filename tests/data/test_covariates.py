@@ -23,9 +23,15 @@ def test_covariates_follow_their_subjects():
 
 
 @pytest.mark.parametrize("missing", [None, np.nan, np.inf, "", "n/a", -9999])
-def test_a_missing_covariate_names_its_subject(missing):
-    with pytest.raises(DataError, match="'age' has no value for b"):
-        Subjects.from_graphs(np.ones((2, 2, 2, 1)), ids=["a", "b"], covariates={"age": [1, missing]})
+def test_the_api_leaves_out_and_names_a_subject_without_a_covariate(missing):
+    graphs, columns = np.ones((2, 2, 2, 1)), {"covariates": {"age": [missing, 30]}, "outcomes": {"iq": [90, 110]}}
+    with pytest.warns(UserWarning, match=r"Left out 1 \(no value for age\): a"):
+        kept = Subjects.from_graphs(graphs, ids=["a", "b"], **columns)
+    assert (kept.ids, kept.covariates, kept.outcomes["iq"].tolist()) == (("b",), {"age": ("30",)}, [110])
+    with pytest.warns(UserWarning, match="row 1") as caught:
+        assert Subjects.from_graphs(graphs, **columns).ids == ("row 1",) and caught[0].filename == __file__
+    with pytest.raises(DataError, match="No subject has a value for the covariate 'age'"):
+        Subjects.from_graphs(graphs, covariates={"age": [missing, missing]})
 
 
 def test_subjects_without_a_covariate_are_left_out_by_name(tmp_path, capsys):
@@ -96,7 +102,7 @@ def test_inspect_stops_where_a_study_would(tmp_path, capsys, age, options, words
 
 def test_inspect_compares_sites_of_any_size(tmp_path, capsys):
     for factor, words in ((1, ""), (12, "other sites")):
-        rows = [f"P{n},2,3,{'abc'[n % 3]},{(30 + n) * (factor if n % 3 == 2 else 1)},{n % 2}" for n in range(30)]
+        rows = [f"P{n},2.{n:02},3,{'abc'[n % 3]},{(30 + n) * (factor if n % 3 == 2 else 1)},{n % 2}" for n in range(30)]
         rows.append("P99,2,3,d,75,0")
         (tmp_path / "t.csv").write_text("\n".join(["id,lh_cuneus_thickness,lh_insula_thickness,site,age,dx", *rows]))
         status = main(["inspect", str(tmp_path), "--covariate", "age", "--site-column", "site", "--group-column", "dx"])
@@ -110,10 +116,9 @@ def test_spellings_of_one_category_are_one():
 
 def test_inspect_names_what_a_hospital_would_refuse(tmp_path, capsys):
     (tmp_path / "t.csv").write_text("id,lh_cuneus_thickness,lh_insula_thickness\na,21,30\n")
-    main(["inspect", str(tmp_path)])
-    assert re.search(
-        r"refuse this: There are under 10.*refuse this: The view 'thickness'", capsys.readouterr().out, re.S
-    )
+    assert main(["inspect", str(tmp_path)]) == 1
+    printed = capsys.readouterr()
+    assert "refuse this: There are under 10" in printed.out and "would stop. The view 'thickness'" in printed.err
 
 
 def test_a_views_missing_code_holds_under_any_of_its_spellings(tmp_path):
@@ -121,10 +126,46 @@ def test_a_views_missing_code_holds_under_any_of_its_spellings(tmp_path):
     assert read(tmp_path, missing="SurfArea=999").findings.missing_cells == {"a": 1}
 
 
-def test_inspect_names_an_empty_group_and_a_row_in_two_groups(tmp_path, capsys):
-    (tmp_path / "t.csv").write_text("id,lh_cuneus_area,lh_insula_area,dx,age\na,7,8,x,1\nb,7,8,y,2\nc,7,9,z,\n")
-    main(["inspect", str(tmp_path), "--group-column", "dx", "--covariate", "age"])
-    assert re.search("b has the very values.*Nobody is left in dx_z", capsys.readouterr().out, re.S)
+@pytest.mark.parametrize(
+    ("rows", "options", "words"),
+    [
+        ("a,7,8,x,1 b,7,9,y,2", "--group-column dx --covariate age", "^$"),
+        ("a,7,8,x,1 b,7,8,y,2", "--group-column dx", "dx_x, dx_y both hold b"),
+        ("a,7,8,x,1 c,7,9,z,", "--group-column dx --covariate age", "no subject in the population 'dx_z-lh'"),
+        ("a,7,7,x,1 b,8,8,y,2", "", "Every edge weight is zero"),
+        ("a,7,8,x,1 b,7,9,y,2", "--group-column dx --group " + "n" * 90 + "=x", "cannot be a name"),
+        ("a,7,8,x,1 b,7,9,y,2", "--site-column dx --least-subjects 1", "at least three hospitals"),
+    ],
+)
+def test_inspect_fails_by_a_studys_own_checks(tmp_path, capsys, rows, options, words):
+    (tmp_path / "t.csv").write_text("\n".join(["id,lh_cuneus_area,lh_insula_area,dx,age", *rows.split()]))
+    assert main(["inspect", str(tmp_path), *options.split()]) == (words != "^$")
+    assert re.search(words, capsys.readouterr().err)
+
+
+TWICE = "id,lh_cuneus_area,lh_insula_area,age,hand,machine\na,7,8,8,1,101\na,7,9,9,2,103\nb,7,9,7,1,101\n"
+
+
+def test_declarations_say_what_repeated_scans_average(tmp_path):
+    def of_a(**declared):
+        dataset = read(tmp_path, repeated="mean", **declared)
+        return [dataset.column(name).get("a") for name in ("age", "hand", "machine")]
+
+    (tmp_path / "t.csv").write_text(TWICE)
+    assert of_a() == ["8.5", None, "102"]
+    assert of_a(categories=["age", "machine"], numbers="hand") == [None, "1.5", None]
+
+
+def test_commands_take_categories_from_the_options_and_from_the_study_file(fedcbt, tmp_path):
+    (tmp_path / "t.csv").write_text(TWICE)
+    data = ["t.csv", "--repeated", "mean", "--covariate", "unit=machine"]
+    left_out = "Left out 1 (machine changed between scans, and has no --range): a"
+    assert left_out in fedcbt("inspect", *data, "--levels", "unit=101,102,103")
+    for name in "abck":
+        fedcbt("keygen", name)
+    study = ["a.card", "b.card", "c.card", "--coordinator", "k.card", "--levels", "unit=101,102,103", "--no-dp"]
+    fedcbt("study", "new", *study, "--like", "t.csv", "--repeated", "first", "--out", "s.toml")
+    assert left_out in fedcbt("hospital", "s.toml", *data, "--key", "a.key", "--no-dp", "--check", fails=True)
 
 
 @pytest.mark.parametrize("wall", ["lh_unknown_part1", "ctx-lh-unknown", "Medial_Wall_L", "L_???", "corpuscallosum_2"])
