@@ -119,13 +119,6 @@ def hospital_bars(records: Records) -> Figure:
     return figure
 
 
-def labelled_bars(values: Mapping[str, float], label: str) -> Figure:
-    figure, (axes,) = _panels(1, height=0.3 * len(values) + 0.4)
-    axes.bar_label(axes.barh(list(values), np.maximum(list(values.values()), 0)), fmt="%.2f", padding=3)
-    axes.set(xlabel=label, xlim=(0, 1.1), ylim=(len(values) - 0.4, -0.6))
-    return figure
-
-
 def roc_curves(curves: Mapping[str, Sequence[Sequence[float]]], epsilon: float, delta: float) -> Figure:
     figure, (axes,) = _panels(1, height=4.6)
     # Names read "target, variant". There are more curves than colours, so a target's share one.

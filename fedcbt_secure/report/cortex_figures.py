@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from .brain_figures import add_colour_bar, colour_scale, shortened
+from .brain_figures import shortened
+from .canvas import Canvas, colour_scale
 from .parcels import SIDES, Parcellation
 from .projection import BACKGROUND, HEIGHT, WIDTH, Projection, projections
 
 _DOTS_AN_INCH = 200
-_MARGIN, _TOP, _BOTTOM = 70, 60, 140  # in dots
+_MARGIN, _TOP, _BOTTOM = 0.35, 0.3, 0.7  # in inches
 _NO_VALUE = (0.84, 0.84, 0.84)
 _BORDER_SHADE, _OUTLINE_PIXELS = 0.72, 3
 _VIEW_NAMES = {"lh": ("left lateral", "left medial"), "rh": ("right medial", "right lateral")}
@@ -38,26 +38,21 @@ def cortex(
         for patches in rows.values()
     ]
     sides = [side for side in SIDES if any(place[0] == side for row in placed for place in row)]
-    colours, low, high = colour_scale(*limits, "YlOrRd")  # dark colours would hide the folds
-    scale = ScalarMappable(Normalize(low, high), colours)
+    scale = colour_scale(*limits, "YlOrRd")  # dark colours would hide the folds
     names = [name for side in sides for name in _VIEW_NAMES[side]]
     columns = 2 if len(sides) == 1 and len(rows) > 3 else 1
-    margin = _MARGIN * any(rows)
-    step = margin + len(names) * WIDTH
-    width, height = columns * step, _TOP + -(-len(rows) // columns) * HEIGHT + _BOTTOM
-    figure = Figure((width / _DOTS_AN_INCH, height / _DOTS_AN_INCH), _DOTS_AN_INCH)
+    margin, width, height = _MARGIN * any(rows), WIDTH / _DOTS_AN_INCH, HEIGHT / _DOTS_AN_INCH
+    step = margin + len(names) * width
+    canvas = Canvas(columns * step, _TOP + -(-len(rows) // columns) * height + _BOTTOM, _DOTS_AN_INCH)
     for panel, (title, row) in enumerate(zip(rows, placed, strict=True)):
-        left, bottom = panel % columns * step + margin, height - _TOP - (panel // columns + 1) * HEIGHT
-        axes = figure.add_axes((left / width, bottom / height, (step - margin) / width, HEIGHT / height))
-        axes.imshow(np.hstack([_painted(parcellation, side, row, scale) for side in sides]), interpolation="nearest")
-        axes.set_axis_off()
-        axes.text(
-            0, HEIGHT / 2, shortened(title, 16), rotation=90, rotation_mode="anchor", ha="center", va="bottom", size=13
-        )
+        left, bottom = panel % columns * step + margin, canvas.height - _TOP - (panel // columns + 1) * height
+        views = np.hstack([_painted(parcellation, side, row, scale) for side in sides])
+        canvas.image((left, bottom, step - margin, height), views, "nearest")
+        canvas.text(left, bottom + height / 2, shortened(title, 16), va="bottom", rotation=90, size=13)
         for view, name in enumerate(names if panel < columns else ()):
-            axes.text((view + 0.5) * WIDTH, 0, name, ha="center", va="bottom", color="#52606d", size=12)
-    add_colour_bar(figure, scale, label, (width + margin) / 2 / _DOTS_AN_INCH)
-    return figure
+            canvas.text(left + (view + 0.5) * width, bottom + height, name, va="bottom", color="#52606d", size=12)
+    canvas.colour_bar_below((canvas.width + margin) / 2, scale, label)
+    return canvas.figure
 
 
 def _painted(

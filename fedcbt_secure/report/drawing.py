@@ -13,6 +13,8 @@ _STYLE: Any = {
     "font.size": 9,
     "figure.dpi": 150,
     "text.parse_math": False,  # a name with dollar signs is not a formula
+    "text.hinting": "no_hinting",  # it takes a sixth of a heat map's time, and does not show at this resolution
+    "image.composite_image": False,  # or SVG would get a figure's small matrices as one large picture
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.prop_cycle": cycler(color=["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444"]),

@@ -3,6 +3,7 @@ import getpass
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
@@ -52,7 +53,16 @@ def test_every_region_is_named_inside_the_figure(regions, draw):
     figure = draw(subjects.graphs()[0, ..., 0], regions)
     renderer = FigureCanvasAgg(figure).get_renderer()
     labels = figure.axes[0].texts
-    assert {label.get_text() for label in labels} == set(regions)
+    assert {label.get_text() for label in labels if label.get_size() <= 8} == set(regions)  # the keys' are larger
     assert all(
         figure.bbox.contains(*corner) for label in labels for corner in label.get_window_extent(renderer).corners()
     )
+
+
+def test_a_colour_bars_ticks_lie_at_their_values():
+    figure = brain_figures.heat_map(np.array([[0, -0.3], [0.1, 0]]), ["a", "b"], "gap")
+    (matrix, bar), places = figure.axes[0].images, {each.get_text(): each for each in figure.axes[0].texts}
+    *_, bottom, top = bar.get_extent()
+    shares = [(places[name].get_position()[1] - bottom) / (top - bottom) for name in ("\u22120.3", "0", "0.1")]
+    assert shares == pytest.approx([0, 1 / 2, 2 / 3])
+    assert np.array_equal(matrix.get_array()[0, 1], bar.get_array()[-1, 0])
