@@ -11,7 +11,7 @@ import pandas as pd
 
 from ..data.atlases import split_hemisphere
 from ..data.subjects import to_edges
-from ..results.folder import Saved, population_folders, read_contrasts, read_norms, read_result
+from ..results.folder import Saved, read_contrasts, read_norms, read_result, result_folders
 from ..results.norms import Norms
 from ..results.own_notes import read_own_cautions
 from ..results.publishing import Publishing, of_release
@@ -34,7 +34,7 @@ class Contents:
 
     @classmethod
     def read(cls, folder: Path, annotations: Sequence[Path] = ()) -> Self:
-        populations = [read_result(place) for place in population_folders(folder).values() or [folder]]
+        populations = list(map(read_result, result_folders(folder)))
         own_cautions = read_own_cautions(folder, populations[0].summary.fingerprint)
         return cls(populations, read_contrasts(folder), own_cautions, annotations, read_norms(folder))
 

@@ -76,6 +76,11 @@ def population_folders(folder: Path) -> dict[str, Path]:
     return {name: folder / subfolder for name, subfolder in slugs(names).items()}
 
 
+def result_folders(folder: Path) -> list[Path]:
+    """Each population's, however many the study has."""
+    return list(population_folders(folder).values()) or [folder]
+
+
 def is_result_file(path: Path) -> bool:
     return path.name in _TEMPLATES and path.with_name(SUMMARY).exists()
 
@@ -125,7 +130,7 @@ def _vouched_for(path: Path) -> bytes | None:
 
 def read_predictor(folder: Path) -> TrainedPredictor | None:
     """From the top of an output folder. None if the study trained none."""
-    record = read_result(next(iter(population_folders(folder).values()), folder)).summary
+    record = read_result(result_folders(folder)[0]).summary
     weights, inputs = _vouched_for(folder / WEIGHTS), _vouched_for(folder / INPUTS)
     if record.predictor and not (weights and inputs):
         raise StorageError(f"{folder} is one template of a study. Give the study's whole folder, with its predictor.")
@@ -134,7 +139,7 @@ def read_predictor(folder: Path) -> TrainedPredictor | None:
 
 def require_result_of(fingerprint: str, folder: Path) -> None:
     """Raise unless the folder holds that study's result, whole."""
-    for each in population_folders(folder).values() or [folder]:
+    for each in result_folders(folder):
         if read_result(each).summary.fingerprint != fingerprint:
             raise StorageError(f"{folder} now holds another study's result. Restore this one's, or choose a new --out.")
 

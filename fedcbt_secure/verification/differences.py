@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -22,21 +22,33 @@ _LONGEST_NUMBER = 32
 _NOT_DERIVED = ("checksum", "checksums", "versions")
 
 
-def differences(published: Path, recomputed: Path) -> list[str]:
-    """One phrase for each. A kind of file that is not known here must have the very same bytes."""
+class Difference(NamedTuple):
+    """`phrase` says it in words. `found` and `due` are the two values at a `place`, such as 'privacy.epsilon'."""
+
+    phrase: str
+    place: str = ""
+    found: object = None
+    due: object = None
+
+
+def differences(published: Path, recomputed: Path) -> list[Difference]:
+    """A kind of file that is not known here must have the very same bytes."""
     found, due = published.read_bytes(), recomputed.read_bytes()
     if found == due:
         return []
     if published.suffix not in _READERS:
-        return ["its bytes are not those that follow from the transcript"]
+        return [Difference("its bytes are not those that follow from the transcript")]
     try:
         content = _READERS[published.suffix](found)
     except Exception:  # each library raises kinds of its own
-        return ["it cannot be read"]
-    return list(_between(content, _READERS[published.suffix](due), ""))
+        return [Difference("it cannot be read")]
+    expected = _READERS[published.suffix](due)
+    if published.suffix == ".csv":  # lines are matched by number, and take the names of those that are due
+        content = dict(zip([*expected, *list(content)[len(expected) :]], content.values(), strict=False))
+    return list(_between(content, expected, ""))
 
 
-def _between(found: Any, due: Any, place: str) -> Iterator[str]:
+def _between(found: Any, due: Any, place: str) -> Iterator[Difference]:
     if isinstance(due, Mapping) and isinstance(found, Mapping):
         for key in (key for key in {**due, **found} if place or key not in _NOT_DERIVED):
             yield from _between(found.get(key, _Absent), due.get(key, _Absent), f"{place}.{key}" if place else key)
@@ -44,9 +56,9 @@ def _between(found: Any, due: Any, place: str) -> Iterator[str]:
         for index, pair in enumerate(zip_longest(found, due, fillvalue=_Absent)):
             yield from _between(*pair, f"{place}[{index}]")
     elif isinstance(due, np.ndarray) and isinstance(found, np.ndarray):
-        yield from _between_arrays(found, due, place or "the array")
+        yield from map(Difference, _between_arrays(found, due, place or "the array"))
     elif not _are_alike(found, due):
-        yield f"{place or 'it'} is {_said(found)}, and the transcript gives {_said(due)}"
+        yield Difference(f"{place or 'it'} is {_said(found)}, and the transcript gives {_said(due)}", place, found, due)
 
 
 def _between_arrays(found: np.ndarray, due: np.ndarray, place: str) -> Iterator[str]:
@@ -112,6 +124,5 @@ _READERS: dict[str, Callable[[bytes], Any]] = {
     ".json": json.loads,
     ".csv": _table,
     ".npy": lambda content: np.load(io.BytesIO(content), allow_pickle=False),
-    ".npz": lambda content: dict(np.load(io.BytesIO(content), allow_pickle=False)),
     ".safetensors": _tensors,
 }

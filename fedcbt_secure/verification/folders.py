@@ -27,19 +27,21 @@ from ..nodes.coordinator import checkpoint as checkpoints
 from ..nodes.coordinator.checkpoint import Checkpoint
 from ..nodes.coordinator.evidence import LISTING, STUDY, listing_of
 from ..results import harmonised, own_notes
-from ..results.folder import SITES_PAGE, SUMMARY, population_folders, read_predictor, read_result, write_result
+from ..results.folder import SITES_PAGE, SUMMARY, read_predictor, read_result, result_folders, write_result
 from ..results.predictor import WEIGHTS
 from ..results.records import result_of, versions
 from ..results.summary import FORMAT
 from ..secagg import party
 from ..text import listing
+from ..version import __version__
+from . import wording
 from .differences import differences
 
 _SHOWN_A_FILE = 3
 # What only a hospital or a simulation adds, for its own use.
 _OWN = ("this-hospital", SITES_PAGE, "figures/forest", harmonised.FIT)
 _PAGES, _FIGURES = (".html",), (".svg", ".png")
-_LIKE_RESULTS = (".csv", ".json", ".npy", ".npz", ".safetensors", *_PAGES, *_FIGURES)
+_DATA = (".csv", ".json", ".npy", ".npz", ".safetensors")
 _EMBEDDED = re.compile(rb"base64,[A-Za-z0-9+/=]+")
 
 
@@ -113,31 +115,41 @@ class _Verifying:
     def __init__(self, study: Study, checkpoint: Checkpoint, folder: Path, scratch: Path) -> None:
         self._study, self._checkpoint, self._folder, self._scratch = study, checkpoint, folder, scratch
         self._transcript = Transcript(Course(study, analyses_of(study), Rehearsal()), _Outsider())
+        self._versions = _versions_in(folder)
+        self._release = self._versions.get("fedcbt-secure", __version__)
+        self._is_earlier = wording.is_earlier(self._release)
         self._files: list[str] = []
         self._limits: list[str] = []
+        self._reworded: list[str] = []  # what an earlier release put otherwise
 
     def run(self, path: Path) -> Verification:
+        hint = f"It was written by release {self._release}, whose wording may differ. Try that."
+        hints = [] if self._is_earlier or self._release == __version__ else [hint]
         _require_none([*self._listing_faults(path), *self._transcript_faults(path)])
-        _require_none(list(self._result_faults()), self._other_release())
-        _require_none([*self._page_faults(), *self._stray_files()], self._other_release())
-        return Verification(self._study.fingerprint, list(self._findings()), self._limits, self._files)
+        _require_none(list(self._result_faults()), hints)
+        _require_none([*self._page_faults(), *self._stray_files()], hints)
+        limits = [*self._limits_of_wording(), *dict.fromkeys(self._limits), *self._limits_of_signatures()]
+        return Verification(self._study.fingerprint, list(self._findings()), limits, self._files)
 
-    def _stated_versions(self) -> dict[str, str]:
-        try:
-            return read_result(next(iter(population_folders(self._folder).values()), self._folder)).summary.versions
-        except StorageError:
-            return {}
-
-    def _other_release(self) -> list[str]:
-        own = versions()["fedcbt-secure"]
-        stated = self._stated_versions().get("fedcbt-secure", own)
-        return [] if stated == own else [f"It was written by release {stated}, whose wording may differ. Try that."]
+    def _faults_in(self, published: Path, name: str) -> Iterator[str]:
+        found = differences(published, self._scratch / name)
+        prose = [each for each in found if self._is_earlier and wording.is_prose(published.name, each.place)]
+        stated = [each.found for each in prose]
+        places = {each.place for each in prose}
+        phrases = [each.phrase for each in found if each.place not in places]
+        phrases += wording.changed_numbers(stated, [each.due for each in prose])
+        yield from (f"{published}: {each}." for each in phrases[:_SHOWN_A_FILE])
+        if more := len(phrases[_SHOWN_A_FILE:]):
+            yield f"{published}: {more:,} more differences."
+        self._reworded += [f"sentences in {name}"] if prose else []
+        cautions = (each.due for each in prose if each.place.startswith("cautions") and isinstance(each.due, str))
+        self._limits += [f"This release would caution: {each}" for each in cautions if each not in stated]
 
     def _listing_faults(self, path: Path) -> Iterator[str]:
         (self._scratch / LISTING).write_bytes(listing_of(self._checkpoint))
         for folder in {self._folder, path.parent}:
             if (folder / LISTING).exists():
-                yield from _faults_in(folder / LISTING, self._scratch / LISTING)
+                yield from self._faults_in(folder / LISTING, LISTING)
         (self._scratch / LISTING).unlink()
 
     def _transcript_faults(self, path: Path) -> Iterator[str]:
@@ -173,7 +185,7 @@ class _Verifying:
             if not (published := self._folder / name).is_file():
                 yield f"{published} is missing."
                 continue
-            yield from _faults_in(published, self._scratch / name)
+            yield from self._faults_in(published, name)
             if published.name == SUMMARY:
                 yield from _checksum_faults(published, self._scratch / name)
 
@@ -187,28 +199,31 @@ class _Verifying:
         for name in (*self._files, *(name for name in published if name in (own_notes.NAME, SITES_PAGE))):
             shutil.copyfile(self._folder / name, self._scratch / name)
         build_report(self._scratch, has_figures=any(name.endswith(_FIGURES) for name in published))
-        stated = self._stated_versions()
-        draws_alike = all(stated.get(name) == versions()[name] for name in ("matplotlib", "numpy"))
+        draws_alike = all(self._versions.get(name) == versions()[name] for name in ("matplotlib", "numpy"))
         if not draws_alike:
             self._limits.append(
                 "The figures were drawn with other versions of Matplotlib or NumPy, and are not checked."
             )
-        drawn = (name for name in _files_in(self._scratch) if name.endswith(_PAGES + _FIGURES))
+        drawn = (name for name in _files_in(self._scratch) if name.endswith(_PAGES + _FIGURES * draws_alike))
         for name in (name for name in drawn if name in published and not name.startswith(_OWN)):
             found, due = ((folder / name).read_bytes() for folder in (self._folder, self._scratch))
-            if draws_alike or name.endswith(_PAGES):
+            if found == due or (not draws_alike and _EMBEDDED.sub(b"", found) == _EMBEDDED.sub(b"", due)):
                 self._files.append(name)
-                if found != due and (draws_alike or _EMBEDDED.sub(b"", found) != _EMBEDDED.sub(b"", due)):
-                    yield f"{self._folder / name} is not what the results give. `fedcbt report` draws it anew."
+            elif self._is_earlier and not any(wording.changed_numbers(*map(wording.paragraphs_of, (found, due)))):
+                self._reworded.append(name)
+            else:
+                yield f"{self._folder / name} is not what the results give. `fedcbt report` draws it anew."
 
     def _stray_files(self) -> Iterator[str]:
         """One that lies among the results, and looks like one, could be taken for one."""
         due = _files_in(self._scratch)
         places, others = {Path(name).parent for name in due}, []
+        # An earlier release may have drawn what this one does not.
+        suspect = _DATA if self._is_earlier else _DATA + _PAGES + _FIGURES
         for name in _files_in(self._folder):
             if name in (checkpoints.NAME, STUDY, LISTING) or (name in due and not name.startswith(_OWN)):
                 continue
-            if Path(name).parent in places and name.endswith(_LIKE_RESULTS) and not name.startswith(_OWN):
+            if Path(name).parent in places and name.endswith(suspect) and not name.startswith(_OWN):
                 yield f"{self._folder / name} is none of this study's results. Move it elsewhere."
             others.append(name)
         if others:
@@ -224,15 +239,32 @@ class _Verifying:
             yield f"Its releases add up to epsilon {study.budget.epsilon():.3g} at delta {study.settings.delta:g}."
         else:
             yield "The study has no differential privacy, so its sums and results are personal data."
-        yield f"Every number and claim in {len(self._files):,} files follows from the transcript."
-        if dropped := [name for name in study.names if name not in signers]:
-            self._limits.append(f"Dropped from the study, and did not sign: {listing(dropped, len(dropped))}.")
-        if study.name == SIMULATION:
-            self._limits.append("This is a simulation: one process held every key, so the signatures prove nothing.")
-        self._limits.append(
+        but = ", but for the wording named below" if self._reworded else ""
+        yield f"Every number and claim in {len(self._files):,} files follows from the transcript{but}."
+
+    def _limits_of_wording(self) -> Iterator[str]:
+        if names := list(dict.fromkeys(self._reworded)):
+            yield (
+                f"Not vouched for, since this release would word or draw them otherwise: {listing(names, len(names))}. "
+                f"Pages repeat a summary's sentences. Release {self._release}, which the folder names, can check them."
+            )
+
+    def _limits_of_signatures(self) -> Iterator[str]:
+        if dropped := [name for name in self._study.names if name not in self._checkpoint.signatures]:
+            yield f"Dropped from the study, and did not sign: {listing(dropped, len(dropped))}."
+        if self._study.name == SIMULATION:
+            yield "This is a simulation: one process held every key, so the signatures prove nothing."
+        yield (
             "Anyone can make up a study with keys of their own, so ask a hospital for the fingerprint. That each one "
             "used its true data, and added its noise, rests on its word."
         )
+
+
+def _versions_in(folder: Path) -> dict[str, str]:
+    try:
+        return read_result(result_folders(folder)[0]).summary.versions
+    except StorageError:
+        return {}
 
 
 def _earlier(folder: Path, path: Path, study: Path | None) -> Verification:
@@ -246,20 +278,13 @@ def _earlier(folder: Path, path: Path, study: Path | None) -> Verification:
         f"The result was delivered to {listing(held.delivered, 255) or 'no hospital'}.",
     ]
     if (folder / SUMMARY).exists():
-        for each in population_folders(folder).values() or [folder]:
+        for each in result_folders(folder):
             summary = read_result(each).summary
             if summary.fingerprint != fingerprint or summary.transcript not in ("", held.head.hex()):
                 raise NotVerified(f"The result in {each} is not of the transcript that {path} holds.")
         findings.append("The result beside it names this study, and its templates are undamaged.")
     limit = "Hospitals did not sign then, and the old plans are not run again, so no result is recomputed."
     return Verification(fingerprint, findings, [limit], arrays=held.arrays)
-
-
-def _faults_in(published: Path, recomputed: Path) -> Iterator[str]:
-    found = differences(published, recomputed)
-    yield from (f"{published}: {each}." for each in found[:_SHOWN_A_FILE])
-    if more := len(found[_SHOWN_A_FILE:]):
-        yield f"{published}: {more:,} more differences."
 
 
 def _checksum_faults(summary: Path, recomputed: Path) -> Iterator[str]:

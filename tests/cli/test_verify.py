@@ -17,9 +17,12 @@ from fedcbt_secure import FedCBTError, simulate, synthetic_hospitals, verify
 from fedcbt_secure.analyses.study_file import read_study
 from fedcbt_secure.core.entries import Proposed, Summed, decode_entry, encode_entry
 from fedcbt_secure.files import write_checked_json
-from fedcbt_secure.nodes.coordinator.checkpoint import Checkpoint
+from fedcbt_secure.nodes.coordinator import evidence
+from fedcbt_secure.nodes.coordinator.checkpoint import Checkpoint, summary_of
 from fedcbt_secure.nodes.coordinator.evidence import listing_of
-from fedcbt_secure.report import page
+from fedcbt_secure.report import page, study_report
+from fedcbt_secure.results import records
+from fedcbt_secure.verification import folders, wording
 
 
 @pytest.fixture(scope="module")
@@ -204,3 +207,45 @@ def test_a_changed_report_or_figure_is_named(copy, fedcbt):
     figure.write_text(figure.read_text().replace("<text", "<!-- --><text"))
     said = faults(folder)
     assert "report.html is not" in said and f"{figure.name} is not" in said and not any(name in said for name in others)
+
+
+@pytest.fixture
+def later(monkeypatch):
+    """A later release, which words a heading, a sentence, a caution and the transcript's entries otherwise."""
+    statement = records.statement
+    for module in (folders, wording):
+        monkeypatch.setattr(module, "__version__", "9.0.0")
+    monkeypatch.setattr(
+        records, "statement", lambda study: {f"{key}?": [*each, "New."] for key, each in statement(study).items()}
+    )
+    monkeypatch.setattr(records, "cautions", lambda *_: ["Mind the gap."])
+    monkeypatch.setattr(evidence, "summary_of", lambda entry: ("an entry", summary_of(entry)[1]))
+    monkeypatch.setattr(study_report.prose, "about_views", lambda _: "Views differ.")
+
+
+def test_a_later_release_accepts_other_wording_and_names_it(copy, request):
+    study_report.build_report(folder := copy("dp"), has_figures=False)
+    (folder / "retired.html").touch()
+    request.getfixturevalue("later")
+    verification = verify(folder)
+    assert "otherwise: sentences in transcript.csv, sentences in summary.json, report.html." in verification.limits[0]
+    assert "This release would caution: Mind the gap." in verification.limits
+    assert any("not checked: retired.html" in each for each in verification.limits)
+    assert "report.html" not in verification.files and "but for the wording" in verification.findings[-1]
+    (folder / "report.html").write_text((folder / "report.html").read_text().replace("epsilon 8", "epsilon 1"))
+    assert "report.html is not" in faults(folder)
+
+
+def test_a_later_release_names_a_changed_number_even_in_a_sentence(copy, later):
+    summary = json.loads(((folder := copy("dp")) / "summary.json").read_text())
+    statement = json.loads(json.dumps(summary["statement"]).replace("epsilon 8", "epsilon 1"))
+    reseal(folder, statement=statement, verified=False)
+    assert all(words in faults(folder) for words in ("subject: epsilon 1", "subject: epsilon 8", "verified is False"))
+    (folder / "transcript.csv").write_text((folder / "transcript.csv").read_text().replace("sums,3", "sums,4"))
+    assert "hospitals is 4.0" in faults(folder)
+
+
+@pytest.mark.parametrize("release", ["0.2.0", "9.0.0", "old"])
+def test_naming_another_release_excuses_no_wording(copy, release):
+    reseal(folder := copy("dp"), cautions=["None at all."], versions={"fedcbt-secure": release})
+    assert "cautions[0]" in faults(folder) and f"release {release}" in faults(folder)
