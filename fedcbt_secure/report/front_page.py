@@ -46,11 +46,11 @@ def _in_words(participants: Participants) -> dict[str, object]:
     row = {name: value for name, value in participants.row.items() if name != "excluded_in_study"}
     if "subjects_low" not in row:
         return row
-    figures = [name for name in row if f"{name}_low" in row and f"{name}_high" in row]
-    cells = {name: [cell_text(row[name + end]) for end in ("", "_low", "_high")] for name in figures}
-    return {"group": participants.group} | {
-        name: "{} ({}\u00a0to\u00a0{})".format(*each) for name, each in cells.items()
-    }
+    cells: dict[str, object] = {"group": participants.group}
+    for name in (name for name in row if f"{name}_low" in row and f"{name}_high" in row):
+        interval = f"{cell_text(row[f'{name}_low'])}\u00a0to\u00a0{cell_text(row[f'{name}_high'])}"
+        cells[name] = interval if pd.isna(row[name]) else f"{cell_text(row[name])} ({interval})"
+    return cells
 
 
 def _add_contrast(page: Page, contents: Contents, parts: list[ContrastSummary], suffix: str) -> None:

@@ -52,9 +52,11 @@ def about_participants(summary: PopulationSummary) -> str:
         return ""
     if summary.privacy:
         intervals = ", and has its 95% interval" if "subjects_low" in summary.participants[0].summaries else ""
+        is_hidden = any(pd.isna(cell) for each in summary.participants for cell in each.row.values())
+        hidden = " One that the noise pushed out of its range has only that." * is_hidden
         return (
-            f"Each figure carries DP noise{intervals}. No epsilon could cover a count of the people who were left "
-            "out, so that stays on each hospital's own page."
+            f"Each figure carries DP noise{intervals}.{hidden} No epsilon could cover a count of the people who were "
+            "left out, so that stays on each hospital's own page."
         )
     if not (total := summary.participants[0].summaries.get("excluded_in_study")):
         return ""
@@ -159,7 +161,8 @@ def _data(contents: Contents) -> Iterator[str]:
     summary, held_at = contents.summary, f"at {len(contents.hospitals)} hospitals"
     # Format 2 has a row for each population, and a result of one of several populations has all the study's rows.
     names = {*contents.groups, *(each.summary.population for each in contents.populations), "all"}
-    if rows := [each for each in summary.participants if (each.group or each.population) in names]:
+    rows = [each for each in summary.participants if (each.group or each.population) in names]
+    if rows and all(each.subjects for each in rows):  # DP noise can hide a whole group
         sizes = [f"{each.subjects:,} {each.group or each.population}".removesuffix(" all") for each in rows]
         yield f"We studied {'about ' if summary.privacy else ''}{joined(sizes)} subjects {held_at}."
     else:

@@ -166,7 +166,10 @@ def _file_of(finding: str) -> str:
 def _tables(result: StudyResult) -> dict[str, bytes]:
     tables = {} if result.contrast is None else {CONTRAST: table_bytes(result.contrast)}
     tables |= {NORMS: result.norms.to_bytes()} if result.norms else {}
-    return tables if result.participants.empty else tables | {PARTICIPANTS: table_bytes(result.participants)}
+    if groups := next(iter(result.populations.values())).record.participants:
+        # As objects, or a column of counts with an empty cell would get decimals.
+        tables[PARTICIPANTS] = table_bytes(pd.DataFrame([each.row for each in groups], dtype=object))
+    return tables
 
 
 def _write_files(files: dict[str, bytes], folder: Path) -> dict[str, str]:

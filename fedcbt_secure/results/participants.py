@@ -1,4 +1,7 @@
-"""A paper's first table: a row for each group, rounded as a journal would. Under DP each figure has a 95% interval."""
+"""A paper's first table: a row for each group, rounded as a journal would.
+
+Under DP each figure has a 95% interval. One that the noise pushed out of its range has only that.
+"""
 
 import math
 from collections.abc import Iterator
@@ -12,8 +15,8 @@ from ..core.variables import Variable
 from .summary import Participants
 
 Array = np.ndarray
-# A name, and the figure with the ends of its interval.
-Figure = tuple[str, Array]
+# A name, the figure with the ends of its interval, and whether the noise left the figure inside its range.
+Figure = tuple[str, Array, bool]
 
 _INTERVAL = np.array([0, -1.96, 1.96])
 
@@ -24,16 +27,21 @@ def participants(study: Study, outcome: Outcome) -> tuple[Participants, ...]:
 
 
 def _row(study: Study, described: Description, group: int) -> Participants:
-    subjects = np.maximum(described.subjects[group] + _INTERVAL * described.noise, 0).round().astype(int)
-    figures: list[Figure] = [("subjects", subjects)]
+    subjects = np.maximum(max(described.subjects[group], 0) + _INTERVAL * described.noise, 0).round().astype(int)
+    figures: list[Figure] = [("subjects", subjects, True)]
     for name, variable in study.variables.items():
         summarise = _counts if variable.levels else _mean_and_sd
         figures += summarise(variable, described.sums[name][group], subjects, described.noise)
-    ends = ("", "_low", "_high") if described.noise else ("",)
-    cells = {name + end: value for name, values in figures for end, value in zip(ends, values.tolist(), strict=False)}
+    cells: dict[str, int | float] = {}
+    for name, values, is_inside in figures:
+        figure, low, high = values.tolist()
+        if is_inside or low == high or not described.noise:
+            cells[name] = figure
+        if described.noise:
+            cells |= {f"{name}_low": low, f"{name}_high": high}
     if (left_out := described.left_out) is not None:
         cells |= {"excluded": round(left_out[group]), "excluded_in_study": round(left_out.sum())}
-    return Participants(group=study.groups[group] or "all", subjects=cells.pop("subjects"), summaries=cells)
+    return Participants(group=study.groups[group] or "all", subjects=int(cells.pop("subjects")), summaries=cells)
 
 
 def _counts(variable: Variable, sums: Array, subjects: Array, noise: float) -> Iterator[Figure]:
@@ -42,8 +50,8 @@ def _counts(variable: Variable, sums: Array, subjects: Array, noise: float) -> I
     shift = ((falling.cumsum() - subjects[0]) / np.arange(1, len(sums) + 1)).max()
     counts = np.diff(np.maximum(sums - shift, 0).cumsum().round(), prepend=0)
     for level, count, noised in zip(variable.levels, counts, sums, strict=True):
-        _, low, high = np.clip(noised + _INTERVAL * noise, 0, subjects[2]).round()
-        yield f"{variable.name}_{level}", np.array([count, min(low, count), max(high, count)], int)
+        _, low, high = np.clip(max(noised, 0) + _INTERVAL * noise, 0, subjects[2]).round()
+        yield f"{variable.name}_{level}", np.array([count, min(low, count), max(high, count)], int), count > 0
 
 
 def _mean_and_sd(variable: Variable, sums: Array, subjects: Array, noise: float) -> Iterator[Figure]:
@@ -57,5 +65,6 @@ def _mean_and_sd(variable: Variable, sums: Array, subjects: Array, noise: float)
     sds = half_span * np.sqrt(np.clip((variance + _INTERVAL * errors[1]) * count / max(count - 1, 1), 0, 1))
     # An SD from 3 to 30 gets one decimal, and so on.
     decimals = 1 - math.floor(math.log10(max(sds[2], 1e-4 * half_span) / 3))
-    yield f"{variable.name}_mean", np.clip(means.round(decimals), variable.low, variable.high)
-    yield f"{variable.name}_sd", sds.round(decimals)
+    means, sds = np.clip(means.round(decimals), variable.low, variable.high), sds.round(decimals)
+    yield f"{variable.name}_mean", means, subjects[0] > 0 and variable.low < means[0] < variable.high
+    yield f"{variable.name}_sd", sds, subjects[0] > 0 and sds[0] > 0 and second < 1

@@ -19,7 +19,7 @@ from ..learning.inputs import Inputs, Shape
 from ..learning.own_model import is_loaded, is_own, load_model
 from ..learning.predictors import Examples, predictor_for, probabilities
 from ..text import listing
-from .accuracy import LEAST_SCORED, calibration_of, scores_of
+from .accuracy import BOUNDS, LEAST_SCORED, calibration_of, scores_of
 from .people import Data, People
 from .summary import PopulationSummary, PredictorSummary
 from .training import absence_cautions
@@ -52,7 +52,7 @@ class TrainedPredictor:
 
     @property
     def scores(self) -> dict[str, float]:
-        """On the holdout."""
+        """On the holdout. One that DP noise pushed out of its range is given by a bound, such as `auc_at_least`."""
         return self.summary.scores
 
     def files(self) -> dict[str, bytes]:
@@ -160,20 +160,21 @@ def predictor_cautions(outcome: Outcome) -> Iterator[str]:
     scores, error = scores_of(trained.held_out, trained.target)
     if all(each.loss is None for each in trained.fit.history):
         yield "The predictor may have learnt nothing: its model failed on the subjects, or DP noise hides them."
-    if not scores.keys() & {"r_squared", "auc"}:
+    if not any(name.startswith(("r_squared", "auc")) for name in scores):
         yield (
             f"The holdout is too small to score the predictor: it needs {LEAST_SCORED} subjects that differ in the "
             "target, and more under DP. Add subjects, or raise --holdout."
         )
     elif error > _USELESS_SCORE_ERROR:
         yield f"DP noise leaves the predictor's score uncertain by {error:.2f}. Judge it on other subjects."
-    elif scores.get("r_squared", 1) <= 0 or scores.get("auc", 1) <= 0.5:
+    elif scores.get("r_squared", 1) <= 0 or scores.get("auc", scores.get("auc_at_most", 1)) <= 0.5:
         yield "On the holdout, the predictor does no better than a guess that ignores the brain."
 
 
 def predictor_sentence(summary: PredictorSummary) -> str:
     names = {"r_squared": "R squared", "auc": "AUC", "mean_absolute_error": "mean error", "error_rate": "error rate"}
-    parts = [f"{words} {summary.scores[name]:.2f}" for name, words in names.items() if name in summary.scores]
+    labels = {name + end: f"{words} {bound}" for name, words in names.items() for end, bound in BOUNDS.items()}
+    parts = [f"{words}{summary.scores[name]:.2f}" for name, words in labels.items() if name in summary.scores]
     if not parts:
         return f"A predictor of {summary.target} was trained, but could not be scored."
     parts[0] += f" (DP noise: {summary.score_error:.2f})" if summary.score_error else ""

@@ -164,6 +164,8 @@ def _summary(study: Study, outcome: Outcome, index: int, templates: dict[str, np
     method, fit = method_of(study, outcome, index), fit_of(outcome, index)
     means, scores = results.get("view-means", {}).get(index, ()), results.get("scores", {})
     holdout = scores.get("holdout", {}).get(index)
+    if holdout and scores["noise"] and not all(holdout.values()):  # the noise made a distance negative
+        holdout = None
 
     def sources(analysis: str) -> Names:
         return study.coverage.holders(index, outcome.hospitals[analysis]) if analysis in results else ()

@@ -1,5 +1,6 @@
 """summary.json as typed records. It holds nothing about any subject. Fields that format 1 lacks have defaults."""
 
+import math
 from typing import Annotated, Literal
 
 import msgspec
@@ -49,8 +50,16 @@ class Participants(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
 
     @property
     def row(self) -> dict[str, object]:
-        label = {"population": self.population} if self.population else {"group": self.group}
-        return {**label, "subjects": self.subjects, **self.summaries}
+        """A figure of which only the interval is known is NaN."""
+        row: dict[str, object] = {"population": self.population} if self.population else {"group": self.group}
+        if "subjects_low" not in self.summaries:
+            return {**row, "subjects": self.subjects, **self.summaries}
+        row["subjects"] = self.subjects or math.nan
+        for name, value in self.summaries.items():
+            if name.endswith("_low") and f"{name}_low" not in self.summaries:  # a level may be called 'low'
+                row.setdefault(name.removesuffix("_low"), math.nan)
+            row[name] = value
+        return row
 
 
 class ContrastSummary(msgspec.Struct, frozen=True, kw_only=True):
