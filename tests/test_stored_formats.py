@@ -109,17 +109,21 @@ def test_an_old_study_is_not_run_and_nothing_is_touched(fedcbt, folder):
 def test_a_successor_fits_under_the_cap_with_no_further_command(fedcbt):
     Path("cap.toml").write_text("epsilon_cap = 200")
 
-    def check(epsilon):
+    def check(epsilon, joins=False):
         fedcbt("study", "new", "--from", "2/dp/study.toml", "--epsilon", epsilon, "--out", "new.toml", "--overwrite")
+        how = ["--approve", read_study(Path("new.toml")).fingerprint, "--out", "result"] if joins else ["--check"]
         own = ["1/b.npz", "--key", "2/b.test-key", "--ledger", "2/dp/b.ledger", "--policy", "cap.toml"]
         route = ["--connect", f"127.0.0.1:{free_port()}", "--wait", "0.1"]
-        return fedcbt("hospital", "new.toml", *own, *route, "--check", fails=True)
+        return fedcbt("hospital", "new.toml", *own, *route, *how, fails=True)
 
-    assert "past its cap" in check(200)
+    refused = check(200)
+    assert "past its cap" in refused and "Unreachable" in check(40)
+    (spent,) = Ledger(Path("2/dp/b.ledger")).studies()
+    assert (spent.is_closed, spent.epsilon) == (False, 200)
+    assert "Unreachable" in check(40, joins=True)
     (spent,) = Ledger(Path("2/dp/b.ledger")).studies()
     assert spent.is_closed and 100 < spent.epsilon < 160
-    assert f"at most epsilon {math.floor(200 - spent.epsilon)}." in check(200)
-    assert "Unreachable" in check(40)
+    assert f"at most epsilon {math.floor(200 - spent.epsilon)}." in refused
 
 
 def test_what_was_drawn_is_charged_as_the_old_release_accounted_it():

@@ -1,5 +1,7 @@
 """A study in one process, in which hospitals' refusals reach the coordinator and the first hospital can misbehave."""
 
+from unittest.mock import patch
+
 import numpy as np
 
 from fedcbt_secure.errors import ProtocolError, StudyStopped
@@ -30,7 +32,8 @@ class Faulty(LocalLink):
         name, frame = addressed
         hospital = self.local.hospitals[name]
         try:
-            reply = hospital.handle(frame)
+            with patch.object(hospital.gate, "answer", wraps=hospital.gate.answer) as answer:
+                reply = hospital.handle(frame)
         except ProtocolError as refusal:
             return hospital.refusal(refusal)
         except StudyStopped:
@@ -40,6 +43,7 @@ class Faulty(LocalLink):
         if name != FIRST or reply is None or self.fault is None:
             return reply
         self.count += 1
+        self.computed = [call.args[0].label for call in answer.call_args_list]
         return self.fault(self, self.count, reply)
 
     def restart(self, name=FIRST):
@@ -48,8 +52,7 @@ class Faulty(LocalLink):
 
 
 def answering(link, label):
-    asked = link.local.hospitals[FIRST].computed
-    return asked is not None and asked.label == label
+    return label in link.computed
 
 
 def run(local, fault=None, link=Faulty, patience=None, notes=None, **more):

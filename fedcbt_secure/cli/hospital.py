@@ -98,14 +98,17 @@ def run(options: argparse.Namespace) -> None:
     require_harmonising(study.settings, options.save_harmonised, options.scanner_column)
     route, ledger = _route(options, study), Ledger(ledger_path)
     _require_approval(options, study, ledger)
-    if (earlier := predecessor_in(options.study)) and (closed := close_earlier(ledger, earlier)):
-        say_closed(closed)
+    study.member(key.card)
+    # A check tries the closing of an earlier release's study on a copy, so that nothing changes before approval.
+    tried = Ledger(ledger_path, is_scratch=True) if options.check else ledger
+    if (earlier := predecessor_in(options.study)) and (closed := close_earlier(tried, earlier)):
+        say_closed(closed, "Joining will close" if options.check else "Closed")
     if options.check:
-        hospital = _admitted(options, study, key, _policy(options), ledger)
+        _admitted(options, study, key, _policy(options), tried)
         remember(memory, options, defaults)
         say(f"The study lists this key. For the call of all sites, its fingerprint is {study.fingerprint}.")
         say(f"To join, the data need not be named again: {_join_command(options)}")
-        check_connection(hospital, key, route)
+        check_connection(study, key, route, ledger)
         say("The coordinator accepts this key and holds the same study. Nothing derived from data was sent.")
         return
     with sole_use(lock, f"Another process is already running this study on the ledger {ledger_path}. Stop it first."):

@@ -64,9 +64,9 @@ def run(options: argparse.Namespace) -> None:
         say(f"Spent on '{population}': epsilon {_epsilon(epsilon)}, delta {delta:g}.")
 
 
-def say_closed(closed: "Closed") -> None:
+def say_closed(closed: "Closed", verb: str = "Closed") -> None:
     before, after = _epsilon(closed.before), _epsilon(closed.after)
-    say(f"Closed the study '{closed.name}' in the ledger. It held epsilon {before}, and is now charged {after}.")
+    say(f"{verb} the study '{closed.name}' in the ledger, which takes its charge from epsilon {before} to {after}.")
 
 
 def _close(ledger: "Ledger", path: Path) -> None:

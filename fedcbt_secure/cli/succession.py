@@ -86,8 +86,8 @@ def _about_epsilon(study: Study, earlier: Study) -> Iterator[str]:
     now, then = study.settings.epsilon, earlier.settings.epsilon
     if now and then:
         yield f"Both studies together spend epsilon {now + then:g} of any cap that a hospital has set."
-        how = "`fedcbt ledger close`" if earlier.format == study.format else "its first --check of this study"
-        yield f"If '{earlier.name}' is unfinished, a hospital gets back what it did not draw with {how}."
+        how = "with `fedcbt ledger close`" if earlier.format == study.format else "when it joins this study"
+        yield f"If '{earlier.name}' is unfinished, a hospital gets back what it did not draw {how}."
     elif now:
         yield (
             f"'{earlier.name}' had no DP, so epsilon does not cover both studies, and a hospital that took part and "

@@ -87,10 +87,10 @@ class Logged(TypedDict):
 
 
 class Ledger:
-    """`path` None keeps the ledger in memory, as simulations do."""
+    """`path` None keeps the ledger in memory, as simulations do. One that `is_scratch` never stores a change."""
 
-    def __init__(self, path: Path | None) -> None:
-        self._file = LedgerFile(path)
+    def __init__(self, path: Path | None, *, is_scratch: bool = False) -> None:
+        self._file = LedgerFile(path, is_scratch=is_scratch)
         self.transaction, self._run, self._one = self._file.transaction, self._file.run, self._file.one
         self._reserved: dict[bytes, BaseFileLock] = {}
 

@@ -63,9 +63,9 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
 class LedgerFile:
-    """`path` None keeps it in memory, as simulations do."""
+    """`path` None keeps it in memory, as simulations do. One that `is_scratch` is read into memory."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, *, is_scratch: bool = False) -> None:
         self.path = path
         with self._translated():
             if path and path.suffix in (".key", ".card", ".toml"):
@@ -78,7 +78,10 @@ class LedgerFile:
             if path and not path.stat().st_size:
                 raise self.damaged("it is empty")
             self._db = sqlite3.connect(path or ":memory:", 30, isolation_level=None, check_same_thread=False)
-            self._db.row_factory = sqlite3.Row
+            if is_scratch:
+                stored, self._db = self._db, sqlite3.connect(":memory:", isolation_level=None)
+                with closing(stored):
+                    stored.backup(self._db)
             for setting in ("journal_mode = TRUNCATE", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
                 self._db.execute(f"PRAGMA {setting}")
             if not path:
@@ -99,7 +102,7 @@ class LedgerFile:
             if self.path and self._db.total_changes > changes:
                 self._db.execute("UPDATE seal SET digest = ?", (self._seal(),))
 
-    def run(self, statement: str, *arguments: object) -> list[sqlite3.Row]:
+    def run(self, statement: str, *arguments: object) -> list[Any]:
         if self._db.in_transaction:
             return self._db.execute(statement, arguments).fetchall()
         with self.transaction():

@@ -54,6 +54,8 @@ class Verifier:
     def pin(self) -> None:
         """Record the present point in the ledger. Call it last in a transaction."""
         point = Point(self.transcript.position, self.transcript.head)
+        if self._pinned and point.position < self._pinned.position:
+            raise _forked()
         self._ledger.move_on(self._study.digest, self._pinned, point)
         self._pinned = point
 

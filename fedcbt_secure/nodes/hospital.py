@@ -20,7 +20,6 @@ import msgspec
 import numpy as np
 
 from ..analyses.plan import analyses_of
-from ..core import queries
 from ..core.admission import admitted
 from ..core.batches import Own
 from ..core.course import Asked, Course, Outcome, Rehearsal
@@ -29,6 +28,7 @@ from ..core.gate import Gate
 from ..core.keys import PrivateKey
 from ..core.ledger import Ledger
 from ..core.policy import Policy
+from ..core.queries import Check
 from ..core.study import Study
 from ..core.transcript import final_statement
 from ..core.verifier import Verifier
@@ -39,7 +39,9 @@ from ..secagg import Contributing, Party, Sum
 from ..secagg.dealing import Dealt, deal
 from ..text import printable
 from ..transport import messages
-from ..transport.messages import Answer, Check, Confirm, Deal, Finish, Follow, Hello, Meet, Refusal, Request, Step, Stop
+from ..transport.messages import Answer, Confirm, Deal, Finish, Follow, Hello, Meet, Refusal, Request, Step, Stop
+
+Work = Deal | Confirm | Meet | Follow | Request | Step | Finish
 
 
 @dataclass
@@ -93,8 +95,6 @@ class Hospital:
             self.warm_up()  # a wrong device must show before anything is spent
         self.course = Course(study, self._analyses, rehearsal, self._take_own)
         self.outcome: Outcome | None = None
-        # The query, if the last frame made this hospital compute on its subjects.
-        self.computed: Asked | None = None
         self._party = Party(key.name, key.signing, study.identities, study.digest)
         self._verifier = Verifier(self.course, key.name, key.transport, self.gate, ledger)
         self._transcript = self._verifier.transcript
@@ -115,9 +115,6 @@ class Hospital:
     def hello(self) -> bytes:
         return self._logged("hello", Hello(self.study.digest, self._party.offer, self._transcript.position))
 
-    def check(self) -> bytes:
-        return self._logged("check", Check(self.study.digest))
-
     def receipt(self) -> bytes:
         self.ledger.forget_answers(self.study.digest)
         signature = self._party.sign(final_statement(self.study, self._transcript.head))
@@ -128,14 +125,9 @@ class Hospital:
 
     def handle(self, frame: bytes) -> bytes | None:
         """The reply to a frame from the coordinator, if it needs one. Raises if the frame must be refused."""
-        self.computed = None
         if self._sum and frame == self._sum.frame:
             return self._logged_reply(self._sum)
-        message = messages.decode_from_coordinator(frame)
-        if isinstance(message, Stop):
-            raise StudyStopped(f"The coordinator says: {printable(message.reason)} [{printable(message.code)}]")
-        if message.study != self.study.digest:
-            raise ProtocolError("other-study", "The message belongs to another study. Compare fingerprints.")
+        message = message_in(self.study, frame)
         if isinstance(message, messages.Ping):
             return None
         in_flight, self._sum = self._sum, None
@@ -143,15 +135,12 @@ class Hospital:
             with np.errstate(all="ignore"):
                 return self._act(message, frame, in_flight)
         except OtherUnits:
+            # Pinned first: were the last sum taken again on mended values, the difference would be this hospital's.
+            self._verifier.pin()
             self.ledger.allow_other_values(self._admission[0])
             raise
 
-    def _act(
-        self,
-        message: Deal | Confirm | Meet | Follow | Request | Step | Finish,
-        frame: bytes,
-        in_flight: _InFlight | None,
-    ) -> bytes | None:
+    def _act(self, message: Work, frame: bytes, in_flight: _InFlight | None) -> bytes | None:
         study = self.study
         match message:
             case Deal(number=number):
@@ -188,7 +177,7 @@ class Hospital:
             self.ledger.enter(*self._admission)
             self._is_entered = True
 
-    def _take_own(self, step: Asked | queries.Check) -> None:
+    def _take_own(self, step: Asked | Check) -> None:
         if self.name in self.course.hospitals:
             self._enter()
             self.gate.take_own(step)
@@ -216,7 +205,6 @@ class Hospital:
             verifier.pin()
 
         def words() -> np.ndarray:
-            self.computed = asked
             return verifier.tagged(asked, request.number, self.gate.answer(asked))
 
         return _InFlight(asked, task, study.protocol.start(task, self._party, words))
@@ -248,6 +236,16 @@ class Hospital:
     def _logged_reply(self, in_flight: _InFlight) -> bytes:
         self.ledger.log(self.study.digest, in_flight.asked.label, in_flight.task.participants, in_flight.reply)
         return in_flight.reply
+
+
+def message_in(study: Study, frame: bytes) -> messages.Ping | Work:
+    """Raises if the coordinator stops the study, or holds another."""
+    message = messages.decode_from_coordinator(frame)
+    if isinstance(message, Stop):
+        raise StudyStopped(f"The coordinator says: {printable(message.reason)} [{printable(message.code)}]")
+    if message.study != study.digest:
+        raise ProtocolError("other-study", "The message belongs to another study. Compare fingerprints.")
+    return message
 
 
 def refusal_of(study: Study, fault: FedCBTError) -> Refusal:

@@ -11,10 +11,10 @@ from ..core.course import Outcome
 from ..core.keys import PrivateKey
 from ..core.ledger import Ledger
 from ..core.study import Study
-from ..errors import FedCBTError, NetworkError, StorageError, StudyStopped
+from ..errors import FedCBTError, NetworkError, ProtocolError, StorageError, StudyStopped
 from ..transport import messages
 from ..transport.client import Client
-from .hospital import Hospital, refusal_of
+from .hospital import Hospital, message_in, refusal_of
 from .observer import Observer
 
 # A coordinator that waits keeps pinging. One that is busy looks just like one that forgot us, and is greeted again.
@@ -31,24 +31,26 @@ class Route:
     wait: float = math.inf
 
 
-def check_connection(hospital: Hospital, key: PrivateKey, route: Route) -> None:
-    """Raise unless the coordinator accepts this key and holds the same study. Only the study's digest is sent."""
-    with _client(hospital.study, key, route) as client:
+def check_connection(study: Study, key: PrivateKey, route: Route, ledger: Ledger) -> None:
+    """Raise unless the coordinator accepts this key and holds the same study.
+
+    Only the study's digest is sent. No subjects are at hand, so no reply can make the hospital work on them.
+    """
+    with _client(study, key, route) as client:
         client.connect(route.wait)
-        client.send(hospital.check())
+        _send_logged(client, ledger, "check", messages.Check(study.digest))
         frame = client.receive(route.wait)
-        if frame is None:
-            raise NetworkError("The coordinator let this hospital in, but did not reply. Try again.")
-        hospital.handle(frame)
+    if frame is None:
+        raise NetworkError("The coordinator let this hospital in, but did not reply. Try again.")
+    if not isinstance(message_in(study, frame), messages.Ping):
+        raise ProtocolError("out-of-turn", "The coordinator answered a mere check with work to do. Tell its lead.")
 
 
 def decline(study: Study, key: PrivateKey, route: Route, ledger: Ledger, fault: FedCBTError) -> bool:
     """Tell a coordinator that answers at once that this hospital will not come, but not why. True if it was told."""
-    frame = messages.encode(refusal_of(study, fault))
     with contextlib.suppress(FedCBTError), _client(study, key, route) as client:
         client.connect(min(route.wait, _DECLINE_SECONDS))
-        ledger.log(study.digest, "refusal", (), frame)
-        client.send(frame)
+        _send_logged(client, ledger, "refusal", refusal_of(study, fault))
         return True
     return False
 
@@ -109,6 +111,12 @@ def padded(interval: float, observer: Observer) -> Iterator[None]:
                     "roughly how many subjects are here. Ask for a longer --reply-interval in the next study."
                 )
             time.sleep(-(time.monotonic() - began) % interval)
+
+
+def _send_logged(client: Client, ledger: Ledger, purpose: str, message: messages.FromHospital) -> None:
+    frame = messages.encode(message)
+    ledger.log(message.study, purpose, (), frame)
+    client.send(frame)
 
 
 def _client(study: Study, key: PrivateKey, route: Route) -> Client:

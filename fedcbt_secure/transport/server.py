@@ -66,10 +66,6 @@ class Server:
         """False if the hospital is not connected."""
         return name in self._routes.current and self._send_to(self._routes.current[name], frame)
 
-    def is_connected(self, name: str) -> bool:
-        """Whether this hospital has sent a frame, and its connection is still open. Asking sends nothing."""
-        return name in self._routes.current and self._routes.current[name].is_open
-
     def receive(self, timeout: float = math.inf) -> tuple[str, bytes] | None:
         """The next frame and its sender's name, or None if the time runs out. Hospitals are admitted only in here."""
         deadline = self.now() + timeout

@@ -1,6 +1,7 @@
 """A hospital's three commands, waiting, and the coordinator's status."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
@@ -14,6 +15,8 @@ from fedcbt_secure.core.ledger import Ledger
 from fedcbt_secure.lab.local_study import LocalLink
 from fedcbt_secure.nodes.coordinator.attendance import Patience
 from fedcbt_secure.nodes.coordinator.driver import Coordinator
+from fedcbt_secure.transport import messages
+from fedcbt_secure.transport.server import Server
 
 CHECK = ["hospital", "study.toml", "--key", "hospital-1.key", "--check", "--no-dp", "--wait", "0.1"]
 OWN_CODES = ["--covariate", "age=AGE", "--code", "sex=M:1,F:2", "--missing", "999"]
@@ -62,6 +65,17 @@ def test_data_options_are_typed_once_and_consent_each_time(pilot, fedcbt, monkey
     ((_, hospital, _, policy, route),) = joined
     assert sorted(hospital.groups[0].variables["age"]) == list(range(20, 33)) and policy.least_subjects == 11
     assert (route.address, route.wait) == (f"127.0.0.1:{pilot.port}", math.inf)
+
+
+def test_a_check_obeys_no_coordinator(pilot, fedcbt):
+    study = pilot.study
+    keys = pilot.keys[COORDINATOR].transport, {each.name: each.transport_key for each in study.hospitals}
+    with Server("127.0.0.1:0", *keys, messages.largest_message(study)) as server, ThreadPoolExecutor() as pool:
+        pool.submit(lambda: server.send(server.receive(30)[0], messages.encode(messages.Deal(study.digest, 1))))
+        said = fedcbt(*CHECK, "own.csv", *OWN_CODES, "--connect", server.address, "--wait", "20", fails=True)
+    assert "answered a mere check with work" in said
+    ledger = Ledger(Path("hospital-1.ledger"))
+    assert [entry["purpose"] for entry in ledger.verified_log()] == ["check"] and not ledger.studies()
 
 
 def test_a_proxys_password_is_not_remembered(pilot, fedcbt):

@@ -1,15 +1,17 @@
-"""A DP study in which one hospital's measure, of a kind that nobody knows the range of, is in other units."""
+"""A study in which one hospital's measure, of a kind that nobody knows the range of, is in other units."""
 
 from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from helpers import Puppeteer, refused, small_study
 from unreliable import FIRST, run
 
 from fedcbt_secure import Settings, Sites, simulate, synthetic_hospitals
 from fedcbt_secure.analyses import scaling
 from fedcbt_secure.core import randomness
+from fedcbt_secure.core.entries import Summed
 from fedcbt_secure.core.ledger import Ledger
 from fedcbt_secure.core.policy import Policy
 from fedcbt_secure.data.subjects import to_edges
@@ -82,3 +84,18 @@ def test_only_a_hospital_that_was_stopped_may_change_its_values():
     consortium.parts[1] = replace(consortium.parts[1], values=consortium.parts[1].values * 1000)
     with pytest.raises(DataError, match="other values"):
         consortium.run(1000)
+
+
+def test_the_sum_that_showed_the_fault_is_not_taken_again_on_mended_values():
+    """Without DP, the difference would be that hospital's own vector."""
+    local = small_study(method="direct")
+    mended = local._holdings[FIRST]
+    local._holdings[FIRST] = {name: replace(each, values=100 * each.values) for name, each in mended.items()}
+    local.hospitals[FIRST] = local.new_hospital(FIRST, Ledger(None))
+    liar = Puppeteer(local).until("scaling/magnitude/0")
+    with refused("other-units"):
+        liar.tell(FIRST, Summed((liar.open(),)))
+    local._holdings[FIRST] = mended
+    liar.restart(FIRST)
+    with refused("rewound-step"):
+        liar.ask()

@@ -84,17 +84,21 @@ def test_a_flood_costs_bounded_memory_and_only_its_own_connection(flags):
         raw_dealer(server.address, "south", b"south") as south,
     ):
         north.send(b"hello"), south.send(b"hello")
-        assert server.receive(20) and server.receive(20) and server.is_connected("north")
+        assert server.receive(20) and server.receive(20) and is_open(server, "north")
         for _ in range(10_000):
             north.send(bytes(LARGEST), flags)
         north.send(b"end")
-        wait_for(lambda: not server.is_connected("north"), 20)
+        wait_for(lambda: not is_open(server, "north"), 20)
         north.close()
         assert sum(1 for _ in iter(lambda: server.receive(0.2), None)) < 2000
-        assert server.is_connected("south")
+        assert is_open(server, "south")
 
 
 def test_frames_that_are_read_do_not_count_against_a_hospital():
     with listening() as (address, _), client(address) as hospital:
         hospital.connect(20)
         assert all(echoes(hospital, bytes(LARGEST)) for _ in range(1200))
+
+
+def is_open(server, name):
+    return name in server._routes.current and server._routes.current[name].is_open
