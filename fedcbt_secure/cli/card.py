@@ -8,6 +8,7 @@ from ..text import listing
 from . import data_options
 from . import options as shared
 from .console import say
+from .study_layout import layout_from
 
 if TYPE_CHECKING:
     from ..core.parts import Member
@@ -25,7 +26,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from ..core.keys import read_card, write_card
-    from .study_layout import layout_from
 
     card = read_card(options.card)
     views = layout_from(options).views if options.like else options.views

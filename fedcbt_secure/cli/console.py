@@ -32,8 +32,8 @@ def describe(findings: Findings, most: int = 6) -> list[str]:
         f"Left out {len(subjects):,} ({reason}): {listing(subjects, most)}"
         for reason, subjects in findings.left_out.items()
     ]
-    if gaps := findings.missing_cells:
-        lines.append(f"Kept {len(gaps):,} with {sum(gaps.values()):,} missing cells in all: {listing(gaps, most)}")
+    if cells := findings.missing_cells:
+        lines.append(f"Kept {len(cells):,} with {sum(cells.values()):,} missing cells in all: {listing(cells, most)}")
     if findings.outliers:
         lines.append(f"Kept, but check these gross outliers: {listing(findings.outliers, most)}")
     return lines

@@ -22,10 +22,9 @@ def run(options: argparse.Namespace) -> None:
         raise SettingsError(f"{options.out} must end in .npz.")
     refuse_overwrite(options.out, options.overwrite)
     dataset = read(*options.data, **data_options.reading_from(options))
-    subjects, hemisphere = dataset.whole(), next(iter(dataset.hemispheres))
+    subjects = dataset.whole()
     if len(dataset.hemispheres) > 1:
-        hemisphere = "whole"
         dataset.findings.notes.append("Both hemispheres form one network here. For one of them, pass --hemisphere.")
     warn_about(dataset.findings)
-    write_graphs(options.out, subjects, hemisphere)
+    write_graphs(options.out, subjects, subjects.hemisphere)
     say(f"{options.out}: {len(subjects):,} subjects x {len(subjects.regions)} regions x {len(subjects.views)} views")

@@ -6,10 +6,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..data.options import CHOICES as READ_CHOICES
-from ..data.options import ReadOptions
+from ..data.options import CHOICES, ReadOptions
 from ..errors import SettingsError
-from .options import assignment, merged, names
+from .options import assignment, merged, names, repeatable
 
 if TYPE_CHECKING:
     from ..data.dataset import Dataset
@@ -23,30 +22,12 @@ def add_data(parser: argparse.ArgumentParser, name: str = "data", count: str = "
     )
     parser._negative_number_matcher = re.compile(r"-\.?\d")  # so that --missing -1,999 is no option
     group = parser.add_argument_group("reading data")
-    add = group.add_argument
-    add(
-        "--hemisphere",
-        choices=READ_CHOICES["hemisphere"],
-        help="whole is one network over both (default: each on its own)",
-    )
+    add, add_each = group.add_argument, repeatable(group)
+    add("--hemisphere", choices=CHOICES["hemisphere"], help="whole is one network over both (default: each on its own)")
     add("--atlas", help="desikan, dkt, destrieux or the name that the files give it, where the data holds several")
     add("--views", type=names, default=[], metavar="A,B", help="the measures to use (default: all)")
-    add(
-        "--skip-region",
-        dest="skip_regions",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="leave a region out",
-    )
-    add(
-        "--overlay",
-        dest="overlays",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="add regional means of surf/?h.NAME",
-    )
+    add_each("--skip-region", dest="skip_regions", metavar="NAME", help="leave a region out")
+    add_each("--overlay", dest="overlays", metavar="NAME", help="add regional means of surf/?h.NAME")
     add("--layout", metavar="PATTERN", help="how the files are named, as in '{view}/{subject}.csv'")
     add(
         "--columns",
@@ -55,87 +36,33 @@ def add_data(parser: argparse.ArgumentParser, name: str = "data", count: str = "
     )
     add("--axes", type=names, default=[], metavar="A,B", help="the data's axes, as in region,region,view,subject")
     add("--id-column", metavar="COLUMN", help="the column of subject ids, or several as SITE+ID")
-    add("--repeated", choices=READ_CHOICES["repeated"], help="what to do with a subject who occurs twice")
-    add("--similar-ids", choices=READ_CHOICES["similar_ids"], help="what ids such as P101_1 and P101_2 are")
-    add("--symmetrise", choices=READ_CHOICES["symmetrise"], help="how to make asymmetric matrices symmetric")
-    add(
-        "--decimal",
-        choices=READ_CHOICES["decimal"],
-        metavar="MARK",
-        help="the decimal mark, where a table leaves it open",
+    add("--repeated", choices=CHOICES["repeated"], help="what to do with a subject who occurs twice")
+    add("--similar-ids", choices=CHOICES["similar_ids"], help="what ids such as P101_1 and P101_2 are")
+    add("--symmetrise", choices=CHOICES["symmetrise"], help="how to make asymmetric matrices symmetric")
+    add("--decimal", choices=CHOICES["decimal"], metavar="MARK", help="the decimal mark, where a table leaves it open")
+    add_each("--phenotypes", type=Path, metavar="FILE", help="a table to join on the subject id")
+    add_each("--select", metavar="RULE", help="keep only these subjects: COLUMN=A,B or a comparison such as 'age<18'")
+    add_each("--exclude", metavar="RULE", help="leave these subjects out, by the same rules")
+    add_each(
+        "--code", metavar="NAME=LEVEL:CODE,...", help="this data's codes for the study's levels, as in sex=M:1,F:2"
     )
-    add(
-        "--phenotypes",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="a table to join on the subject id",
-    )
-    add(
-        "--select",
-        action="append",
-        default=[],
-        metavar="RULE",
-        help="keep only these subjects: COLUMN=A,B or a comparison such as 'age<18'",
-    )
-    add(
-        "--exclude",
-        action="append",
-        default=[],
-        metavar="RULE",
-        help="leave these subjects out, by the same rules",
-    )
-    add(
-        "--code",
-        action="append",
-        default=[],
-        metavar="NAME=LEVEL:CODE,...",
-        help="this data's codes for the study's levels, as in sex=M:1,F:2",
-    )
-    add(
-        "--missing",
-        action="append",
-        default=[],
-        metavar="[NAME=]A,B",
-        help="codes for a missing phenotype, as in 999,-1 or age=999",
-    )
+    add_each("--missing", metavar="[NAME=]A,B", help="codes for a missing phenotype, as in 999,-1 or age=999")
     return paths
 
 
 def add_groups(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("groups")
-    add = group.add_argument
-    add("--group-column", metavar="COLUMN", help="learn a template for each group in this column")
-    add(
-        "--group",
-        type=assignment,
-        action="append",
-        default=[],
-        metavar="NAME=CODE",
-        help="name a group; repeat for each",
-    )
+    group.add_argument("--group-column", metavar="COLUMN", help="learn a template for each group in this column")
+    repeatable(group)("--group", type=assignment, metavar="NAME=CODE", help="name a group; repeat for each")
     add_variables(group)
 
 
 def add_variables(group: argparse._ArgumentGroup) -> None:
-    add = group.add_argument
-    add(
-        "--covariate",
-        type=_variable,
-        action="append",
-        default=[],
-        metavar="NAME[=COLUMN]",
-        help="a covariate, and its column if that has another name; repeat for each",
-    )
-    add(
-        "--outcome",
-        type=_variable,
-        action="append",
-        default=[],
-        metavar="NAME[=COLUMN]",
-        help="a number with no network, such as a volume; 'subcortical' is eight structures a side",
-    )
+    for flag, meaning in (
+        ("--covariate", "a covariate, and its column if that has another name; repeat for each"),
+        ("--outcome", "a number with no network, such as a volume; 'subcortical' is eight structures a side"),
+    ):
+        repeatable(group)(flag, type=_variable, metavar="NAME[=COLUMN]", help=meaning)
 
 
 def _variable(text: str) -> tuple[str, str]:

@@ -5,10 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from ..data.cells import number_in
 from ..errors import DataError, FedCBTError
 from ..text import listing
 from . import data_options
 from .console import describe, say
+from .options import repeatable
 
 if TYPE_CHECKING:
     from ..core.settings import Settings
@@ -24,9 +26,9 @@ _NAME = "this hospital"
 def configure(parser: argparse.ArgumentParser) -> None:
     data_options.add_data(parser)
     data_options.add_groups(parser)
-    add = parser.add_argument
-    add("--range", dest="ranges", action="append", default=[], metavar="NAME=LOW:HIGH", help="as a study declares it")
-    add("--levels", action="append", default=[], metavar="NAME=A,B", help="as a study declares them")
+    add, add_each = parser.add_argument, repeatable(parser)
+    add_each("--range", dest="ranges", metavar="NAME=LOW:HIGH", help="as a study declares it")
+    add_each("--levels", metavar="NAME=A,B", help="as a study declares them")
     add("--site-column", metavar="COLUMN", help="count the subjects of each site, and check the sites as simulate does")
     data_options.add_least_subjects(parser)
     add("--all", action="store_true", help="name every subject, region, column and file")
@@ -67,8 +69,6 @@ def run(options: argparse.Namespace) -> None:
 
 def _variables(populations: "list[Subjects]", most: int) -> Iterator[str]:
     import numpy as np
-
-    from ..data.cells import number_in
 
     for name in populations[0].covariates:
         cells = {who: cell for each in populations for who, cell in zip(each.ids, each.covariates[name], strict=True)}

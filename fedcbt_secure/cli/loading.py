@@ -16,16 +16,12 @@ from ..lab.sites import Sites
 from .console import warn_about
 from .data_options import populations_from as populations_from
 from .data_options import reading_from
-from .options import changed, merged
+from .options import changed, filled, merged
 
 
 def dataset_from(options: argparse.Namespace, paths: Sequence[Path] | None = None, **defaults: Any) -> Dataset:
     """`defaults` fill in the reading options that the user left open."""
-    reading = reading_from(options)
-    return read(
-        *(paths or options.data),
-        **reading | {name: reading[name] or value for name, value in defaults.items()},
-    )
+    return read(*(paths or options.data), **reading_from(filled(options, **defaults)))
 
 
 def reading_like(atlas: str, views: Sequence[str], hemispheres: set[str]) -> dict[str, Any]:
@@ -39,7 +35,7 @@ def with_target(options: argparse.Namespace) -> argparse.Namespace:
     name = getattr(options, "predict", None)
     if name in (None, "group", *dict(options.covariate)):
         return options
-    return argparse.Namespace(**vars(options) | {"covariate": [*options.covariate, (name, name)]})
+    return changed(options, covariate=[*options.covariate, (name, name)])
 
 
 def sites_from(

@@ -2,11 +2,17 @@
 
 import argparse
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 from ..core.settings import ALL_MEANINGS, CHOICES, HARMONISING, MEANINGS, QUESTIONS, RANGES, Settings
+
+
+def repeatable(parser: argparse._ActionsContainer) -> Callable[..., argparse.Action]:
+    """`add_argument` for options that may be given several times, or not at all."""
+    return partial(parser.add_argument, action="append", default=[])
 
 
 def add_output(parser: argparse.ArgumentParser, *, required: bool = True, what: str = "DIR") -> None:
@@ -39,13 +45,8 @@ def add_predicting(parser: argparse._ActionsContainer) -> None:
 
 
 def add_cohorts(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--cohort",
-        type=names,
-        action="append",
-        metavar="A,B,C",
-        help="one cohort's hospitals; repeat for each",
-    )
+    meaning = "one cohort's hospitals; repeat for each"
+    parser.add_argument("--cohort", type=names, action="append", metavar="A,B,C", help=meaning)
 
 
 def add_settings(parser: argparse.ArgumentParser, only: Iterable[str] = MEANINGS, *, is_real: bool = True) -> None:
@@ -113,6 +114,11 @@ def settings_from(options: argparse.Namespace, base: Settings | None = None) -> 
 
 def changed(options: argparse.Namespace, **changes: object) -> argparse.Namespace:
     return argparse.Namespace(**vars(options) | changes)
+
+
+def filled(options: argparse.Namespace, **defaults: object) -> argparse.Namespace:
+    """The options, with `defaults` for those that the user left open."""
+    return changed(options, **{name: getattr(options, name) or value for name, value in defaults.items()})
 
 
 def merged(assignments: Sequence[tuple[str, list[str]]]) -> dict[str, list[str]]:

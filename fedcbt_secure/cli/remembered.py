@@ -9,6 +9,7 @@ import msgspec
 
 from ..errors import SettingsError
 from ..files import converted, read_json, write_checked_json
+from .options import changed
 
 FORMAT = 1
 _MAY_NAME_A_FILE = ("columns", "model")
@@ -49,9 +50,7 @@ def recalled(path: Path, options: argparse.Namespace, defaults: dict[str, Any]) 
     paths = {name: Path(each) if isinstance(each, str) else list(map(Path, each)) for name, each in kept.paths.items()}
     values = {name: _as_parsed(value) for name, value in kept.values.items()}
     unset = {name for name, default in defaults.items() if getattr(options, name) == default}
-    return argparse.Namespace(
-        **vars(options) | {name: each for name, each in (values | paths).items() if name in unset}
-    )
+    return changed(options, **{name: each for name, each in (values | paths).items() if name in unset})
 
 
 def _from_anywhere(text: str) -> str:

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..core.settings import ALL_MEANINGS, ONLY_WITH_DP, Settings
+from ..data.atlases import ATLASES, known_region
+from ..data.names import name_key
 from ..errors import SettingsError
 from ..text import printable, suggestion
 from . import options as shared
@@ -67,7 +69,6 @@ def settings_after(earlier: "Study", options: argparse.Namespace) -> Settings:
 
 def layout_after(earlier: "Study", options: argparse.Namespace) -> Layout:
     """A region that the earlier study skipped stays out, wherever the new regions come from."""
-    from ..data.atlases import ATLASES, known_region
 
     def in_atlas(name: str) -> str | None:
         return known_region(re.sub("^[lr]h_", "", name))
@@ -82,16 +83,12 @@ def layout_after(earlier: "Study", options: argparse.Namespace) -> Layout:
 
 
 def _layout(earlier: "Study", options: argparse.Namespace) -> Layout:
-    from ..data.names import name_key
-
     regions: dict[str, Sequence[str]] = {each.hemisphere: each.regions for each in earlier.populations}
     if options.like:
         return layout_from(options)
     if options.atlas or _SKIPPED in options.reset or options.hemisphere not in (None, *regions):
         side = next(iter(regions)) if len(regions) == 1 else None
-        kept = {"atlas": earlier.atlas, "views": earlier.views, "hemisphere": side or None}
-        filled = {name: getattr(options, name) or value for name, value in kept.items()}
-        return layout_from(shared.changed(options, **filled))
+        return layout_from(shared.filled(options, atlas=earlier.atlas, views=earlier.views, hemisphere=side or None))
     every = [name for names in regions.values() for name in names]
     for region in options.skip_regions:
         if name_key(region) not in map(name_key, every):

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from ..data.names import name_key
 from ..errors import SettingsError
 from ..text import printable, suggestion
 from . import options as shared
@@ -13,21 +14,13 @@ if TYPE_CHECKING:
 
 
 def add_holdings(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--holds",
-        type=shared.assignment,
-        action="append",
-        default=[],
-        metavar="NAME=A,B",
-        help="the views or groups of a hospital that lacks some, in place of its card's; repeat for each",
-    )
+    meaning = "the views or groups of a hospital that lacks some, in place of its card's; repeat for each"
+    shared.repeatable(parser)("--holds", type=shared.assignment, metavar="NAME=A,B", help=meaning)
 
 
 def with_holdings(
     cards: Sequence["Member"], options: argparse.Namespace, views: Sequence[str], groups: Sequence[str]
 ) -> list["Member"]:
-    from ..data.names import name_key
-
     stated, names = shared.merged(options.holds), [card.name for card in cards]
     for name in stated.keys() - names:
         raise SettingsError(f"--holds names '{printable(name)}', which has no card here. {suggestion(name, names)}")

@@ -4,6 +4,8 @@ import argparse
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ..data.atlases import ATLASES, atlas_named, known_region
+from ..data.names import view_named, view_order
 from ..errors import SettingsError
 from ..text import listing, suggestion
 from . import data_options
@@ -20,8 +22,6 @@ class Layout(NamedTuple):
 
 
 def layout_from(options: argparse.Namespace) -> Layout:
-    from ..data.atlases import ATLASES, atlas_named, known_region
-
     if options.like:
         return _like(options)
     if not (options.atlas and options.views):
@@ -42,8 +42,6 @@ def layout_from(options: argparse.Namespace) -> Layout:
 
 
 def views_named(given: Sequence[str]) -> list[str]:
-    from ..data.names import view_named, view_order
-
     return sorted(map(view_named, given), key=view_order)
 
 

@@ -6,7 +6,11 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from ..core.settings import QUESTIONS
+from ..data.atlases import SUBCORTICAL
+from ..data.names import PopulationKey
 from ..errors import SettingsError, StorageError
 from . import data_options
 from . import options as shared
@@ -62,7 +66,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from ..analyses.plan import planned
     from ..analyses.study_file import is_study_file, read_study, write_study
-    from ..data.atlases import SUBCORTICAL
     from ..earlier.studies import predecessor_in, read_earlier_study
     from ..files import refuse_overwrite
     from .succession import differences, what_hospitals_are_asked
@@ -107,8 +110,6 @@ def _check_choices(options: argparse.Namespace) -> None:
 
 
 def _study(options: argparse.Namespace, earlier: "Study | None") -> "Study":
-    import msgspec
-
     from ..core.keys import read_card
     from ..core.parts import Terms
     from ..core.study import Study
@@ -137,10 +138,10 @@ def _study(options: argparse.Namespace, earlier: "Study | None") -> "Study":
         atlas,
         settings.for_data(are_measures=are_measures),
         [[each.name for each in hospitals]] if keeps_cohorts else options.cohort,
-        msgspec.structs.replace(terms, **{key: text for key in _TERMS if (text := getattr(options, key)) is not None}),
+        replace(terms, **{key: text for key in _TERMS if (text := getattr(options, key)) is not None}),
     )
     address = str(Address.parse(options.address)) if options.address else earlier.address if earlier else ""
-    study = msgspec.structs.replace(study, address=address)
+    study = replace(study, address=address)
     return with_kept_cohorts(study, earlier) if earlier and keeps_cohorts else study
 
 
@@ -149,7 +150,6 @@ def _populations(
 ) -> Sequence["Population"]:
     """Those of an earlier study may have been named by hand."""
     from ..core.parts import Population
-    from ..data.names import PopulationKey
 
     has_same_groups = list(groups) == list(dict.fromkeys(each.group for each in earlier))
     if has_same_groups and {each.hemisphere: list(each.regions) for each in earlier} == {

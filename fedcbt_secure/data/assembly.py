@@ -1,4 +1,4 @@
-"""From records to subjects: every format's repeats and gaps are settled here."""
+"""From records to subjects: every format's repeats and missing values are settled here."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ from .scans import Scans
 from .subjects import MAX_MAGNITUDE, Subjects, batches, check_limits, edge_ends, numbered, symmetric_edges, to_matrix
 
 _OUTLIER_DEVIATIONS = 12
-# The share of a view that a subject may lack. A matrix with many gaps comes from a scan that missed part of the brain.
+# The share of a view that a subject may lack. A matrix with many blanks is of a scan that missed part of the brain.
 _MOST_MISSING_REGIONS = 0.75
 _MOST_MISSING_EDGES = 0.25
 

@@ -19,7 +19,7 @@ class Record:
     """Scans from one source, a row each.
 
     `values` is [rows, regions, views] for regional measures and [rows, regions, regions, views] for networks, with
-    NaN for a gap. `visits` and `people` are given where the source states them apart from the ids, and `details`
+    NaN if missing. `visits` and `people` are given where the source states them apart from the ids, and `details`
     holds its other columns. A source of one scan has them in `cells`, which is quicker.
     """
 

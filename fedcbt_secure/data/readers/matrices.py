@@ -108,7 +108,7 @@ def _by_axes(values: np.ndarray, axes: Sequence[str], path: Path) -> np.ndarray:
     if size > MAX_REGIONS or inner != ["region", "region"]:
         check_limits(len(values), size, values.shape[1], held_as_edges=True)
     if "time" in inner:
-        with np.errstate(invalid="ignore", divide="ignore"):  # a flat series is a gap
+        with np.errstate(invalid="ignore", divide="ignore"):  # a flat series gives missing edges
             values = np.array([[np.corrcoef(series) for series in views] for views in values])
     elif len(inner) == 1:
         first, second = np.tril_indices(size, -1) if inner == ["lower"] else np.triu_indices(size, 1)
