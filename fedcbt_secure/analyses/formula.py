@@ -49,12 +49,11 @@ class Formula:
     scales: Scales = field(default_factory=dict)
 
     @classmethod
-    def of(cls, study: Study, text: str = "", *, groups: bool = True, spline_of: str = "") -> Self:
-        """The study's formula `text`. By default: its `groups` and all covariates, one of them as a spline."""
+    def of(cls, study: Study, text: str = "", *, groups: bool = True) -> Self:
+        """The study's formula `text`. By default: its `groups` and all covariates."""
         variables = variables_of(study)
         names = [name for name in variables if groups or name in study.variables]
-        default = " + ".join(f"spline({quoted(name)})" if name == spline_of else quoted(name) for name in names)
-        return cls.parse(text or default, variables)
+        return cls.parse(text or " + ".join(map(quoted, names)), variables)
 
     @classmethod
     def parse(cls, text: str, variables: Mapping[str, Variable], held: Held | None = None) -> Self:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 # Calibration starts this close under the exact Gaussian's strength. The accountant for samples is a little loose.
@@ -32,14 +32,15 @@ class Budget:
     delta: float
 
     def noise(self, analysis: str, release: str) -> float:
-        return self.noises[self._place(analysis, release)]
+        return self._noise_of[analysis, release]
 
     def epsilon(self, noise_factor: float = 1.0) -> float:
         """Epsilon for all releases, if only this fraction of their noise is unknown to the attacker."""
         return _epsilon(self, noise_factor)
 
-    def _place(self, analysis: str, release: str) -> int:
-        return [each[:2] for each in self.allotments].index((analysis, release))
+    @cached_property
+    def _noise_of(self) -> dict[tuple[str, str], float]:
+        return {each[:2]: noise for each, noise in zip(self.allotments, self.noises, strict=True)}
 
 
 @cache

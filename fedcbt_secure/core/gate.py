@@ -94,7 +94,7 @@ class Gate:
     def _planned(self, asked: Asked) -> Release:
         release = self._study.release(asked.analysis, asked.query.release)
         is_unbounded = self._study.settings.is_private and release.kind == "unbounded total"
-        is_longer = np.prod(asked.shape) > release.values
+        is_longer = math.prod(asked.shape) > release.values
         if is_unbounded or is_longer or asked.query.kind != release.kind or not 0 <= asked.step < release.steps:
             raise _unplanned()
         return release
@@ -152,7 +152,7 @@ class Gate:
 
 def _joined(of_groups: Sequence[Array], asked: Asked) -> Array:
     """A subject is in one group, so giving each group its own block leaves the sensitivity as it is."""
-    return np.concatenate(of_groups) if asked.query.by_group else np.sum(of_groups, axis=0)
+    return np.concatenate(of_groups) if asked.query.by_group else sum(of_groups[1:], of_groups[0])
 
 
 def _unplanned() -> ProtocolError:

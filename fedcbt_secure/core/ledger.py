@@ -15,7 +15,8 @@ from typing import NamedTuple, TypedDict
 from filelock import BaseFileLock, FileLock, Timeout
 
 from ..errors import DataError, ProtocolError, SettingsError, StorageError
-from .ledger_file import LedgerFile, closed_study, sha256
+from ..secagg.masks import sha256
+from .ledger_file import LedgerFile, closed_study
 
 
 @dataclass(frozen=True)
@@ -208,11 +209,11 @@ class Ledger:
         """Spend a slot on a noised sum that stays here, and that a restart must find unchanged."""
         with self.transaction():
             self._run("INSERT INTO charges (study, slot, mu_squared) VALUES (?, ?, ?)", study, slot, mu_squared)
-            self._run("INSERT INTO own_sums VALUES (?, ?, ?, ?)", study, slot, sha256(values), values)
+            self._run("INSERT INTO own_sums VALUES (?, ?, ?, ?)", study, slot, sha256(values).hex(), values)
 
     def own_sum(self, study: bytes, slot: str) -> bytes | None:
         for checksum, values in self._run("SELECT digest, answer FROM own_sums WHERE study=? AND slot=?", study, slot):
-            if not isinstance(values, bytes) or checksum != sha256(values):
+            if not isinstance(values, bytes) or checksum != sha256(values).hex():
                 raise self._file.damaged("a kept sum was altered")
             return values
         return None
@@ -263,18 +264,18 @@ class Ledger:
                 "purpose": purpose,
                 "participants": participants,
                 "bytes": len(message),
-                "digest": sha256(message) if message else "",
+                "digest": sha256(message).hex() if message else "",
             }
         )
         with self.transaction():
             previous = self._one("SELECT chain FROM sent ORDER BY number DESC LIMIT 1") or ""
-            self._run("INSERT INTO sent (entry, chain) VALUES (?, ?)", entry, sha256((previous + entry).encode()))
+            self._run("INSERT INTO sent (entry, chain) VALUES (?, ?)", entry, _chained(previous, entry))
 
     def verified_log(self) -> list[Logged]:
         """Oldest first, each with the hash of the chain up to it."""
         entries, previous = [], ""
         for number, entry, chain in self._run("SELECT * FROM sent ORDER BY number"):
-            previous = sha256(f"{previous}{entry}".encode())
+            previous = _chained(previous, entry)
             if chain != previous:
                 raise StorageError(f"The log in {self._file.path} was altered at or just before entry {number}.")
             entries.append(json.loads(entry) | {"chain": chain})
@@ -349,6 +350,10 @@ class Ledger:
             return f"in the study '{name}', with other subjects"
         then = f"then {members}; " if members else ""
         return f"in the study '{name}', with another cohort ({then}now {entry.members})"
+
+
+def _chained(previous: str, entry: str) -> str:
+    return sha256(f"{previous}{entry}".encode()).hex()
 
 
 def _now() -> str:

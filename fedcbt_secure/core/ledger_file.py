@@ -8,10 +8,9 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from cryptography.hazmat.primitives import hashes
-
 from ..errors import ProtocolError, StorageError
 from ..files import check_format, write_atomically
+from ..secagg.masks import sha256
 
 FORMAT = 3
 
@@ -127,7 +126,7 @@ class LedgerFile:
     def _seal(self, version: int = FORMAT) -> str:
         queries = _SEALED + (_SEALED_SINCE_FORMAT_3 if version > 2 else ())
         cells = (cell for query in queries for row in self._db.execute(query) for cell in row)
-        return sha256(b"\0".join(cell if isinstance(cell, bytes) else repr(cell).encode() for cell in cells))
+        return sha256(b"\0".join(cell if isinstance(cell, bytes) else repr(cell).encode() for cell in cells)).hex()
 
     def damaged(self, how: str) -> StorageError:
         return StorageError(
@@ -175,9 +174,3 @@ def _create(path: Path) -> None:
             os.link(draft, path)
     finally:
         draft.unlink()
-
-
-def sha256(content: bytes) -> str:
-    state = hashes.Hash(hashes.SHA256())
-    state.update(content)
-    return state.finalize().hex()

@@ -1,5 +1,6 @@
 """Adding up subjects' rows. With a clip, no subject moves the sum by more than 1."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,7 +19,7 @@ def parts_of(rows: Rows, subjects: int, length: int) -> Parts:
     parts = [rows] if isinstance(rows, np.ndarray | Outer) else rows
     if any(factor.ndim != 2 or len(factor) != subjects for part in parts for factor in _factors(part)):
         raise TypeError("A query must give exactly one row for each subject.")
-    if sum(np.prod([factor.shape[1] for factor in _factors(part)]) for part in parts) != length:
+    if sum(math.prod(factor.shape[1] for factor in _factors(part)) for part in parts) != length:
         raise TypeError("A query's rows do not have the length that it stated.")
     return parts
 
@@ -37,7 +38,7 @@ def plain_sum(parts: Parts) -> Array:
 def clipped_sum(parts: Parts) -> Array:
     """A row that is not finite counts as zero: one NaN would spoil the whole sum, and so tell of its subject."""
     factors = [[_wide(factor) for factor in _factors(part)] for part in parts]
-    squares = sum(np.prod([np.einsum("ij,ij->i", each, each) for each in part], axis=0) for part in factors)
+    squares = sum(math.prod(np.einsum("ij,ij->i", each, each) for each in part) for part in factors)
     is_finite = np.isfinite(squares)
     if not is_finite.all():
         factors = [[factor[is_finite] for factor in part] for part in factors]

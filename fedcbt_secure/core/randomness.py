@@ -31,10 +31,6 @@ def poisson_sample(count: int, rate: float) -> np.ndarray:
     return np.flatnonzero(uniform(count) < rate)
 
 
-def standard_normal(count: int) -> np.ndarray:
-    return with_noise(np.zeros(count), 1.0)
-
-
 def with_noise(values: np.ndarray, deviation: float) -> np.ndarray:
     """`values` plus Gaussian noise, rounded to a cell as real numbers would be, then spread over the cell's grid."""
     cell = max(GRID, 2.0 ** (math.frexp(deviation / _CELLS_A_DEVIATION)[1] - 1))

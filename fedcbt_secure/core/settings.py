@@ -276,9 +276,6 @@ class Settings(msgspec.Struct, metaclass=_KnownKeywords, frozen=True, kw_only=Tr
     def is_private(self) -> bool:
         return self.epsilon is not None
 
-    def templates_only(self) -> Self:
-        return self.changed(**{name: getattr(type(self)(), name) for name in QUESTIONS})
-
     @property
     def variables(self) -> dict[str, Variable]:
         """The declared covariates, in their order."""

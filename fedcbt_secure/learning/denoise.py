@@ -28,8 +28,8 @@ def denoise(average: Average) -> tuple[Array, float]:
     probe = noise * np.random.default_rng(0).choice([-1.0, 1.0], len(noisy))
     candidates = shrunk(noisy)
     kept = np.maximum((shrunk(noisy + _PROBE * probe) - candidates) @ probe / (_PROBE * len(noisy)), 0)
-    embedded = posterior(noisy, variance**0.5, Embedding.near(candidates[-1], _DIMENSIONS))
-    candidates, kept = np.vstack([candidates, embedded.template]), np.append(kept, embedded.variance)
+    embedded, doubt = posterior(noisy, variance**0.5, Embedding.near(candidates[-1], _DIMENSIONS))
+    candidates, kept = np.vstack([candidates, embedded]), np.append(kept, doubt)
 
     misfits = candidates - noisy
     shares = _least_risk(misfits @ misfits.T / (len(noisy) * variance), kept / variance)

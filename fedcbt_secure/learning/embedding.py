@@ -1,4 +1,4 @@
-"""A template as L1 distances between the regions' embeddings, plus an offset: one of the denoisers."""
+"""A template as L1 distances between the regions' embeddings, up to a constant: one of the denoisers."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -19,7 +19,6 @@ class Embedding:
     """`points` are [R, dimensions]."""
 
     points: Array
-    offset: float
 
     @classmethod
     def near(cls, template: Array, dimensions: int) -> Self:
@@ -30,23 +29,19 @@ class Embedding:
         # Regions that coincided in a dimension would have no gradient there.
         points = np.random.default_rng(0).normal(0, 0.01, (len(axes), dimensions))
         points[:, : axes.shape[1]] += 0.6 * axes
-        return cls.at_level(points, float(template.mean()))
-
-    @classmethod
-    def at_level(cls, points: Array, mean_edge: float) -> Self:
-        return cls(points, mean_edge - float(cls(points, 0).template().mean()))
+        return cls(points)
 
     def template(self) -> Array:
         regions = len(self.points)
         distances = np.empty((1, regions * (regions - 1) // 2), np.float32)
         l1_distances(self._in_lanes(), distances)
-        return distances[0].astype(np.float64) + self.offset
+        return distances[0].astype(np.float64)
 
-    def gradient(self, pull: Array) -> Array:
-        """A pull on the edges [E], as one on the points."""
+    def gradient(self, upstream: Array) -> Array:
+        """A gradient for the edges [E], as one for the points."""
         points = self._in_lanes()
         gradient = np.zeros_like(points)
-        l1_distances_backward(points, pull.astype(np.float32)[None], gradient)
+        l1_distances_backward(points, upstream.astype(np.float32)[None], gradient)
         return gradient[0, :, : self.points.shape[1]].astype(np.float64)
 
     def _in_lanes(self) -> Array:
@@ -55,27 +50,20 @@ class Embedding:
         return points
 
 
-@dataclass(frozen=True, eq=False)
-class Posterior:
-    """The mean of the embeddings that could lie behind a noisy template, and of their templates."""
+def posterior(noisy: Array, noise: float, start: Embedding) -> tuple[Array, float]:
+    """The mean and the variance of the templates of all embeddings that could lie behind a noisy one.
 
-    embedding: Embedding
-    template: Array
-    variance: float
-
-
-def posterior(noisy: Array, noise: float, start: Embedding) -> Posterior:
-    """By Langevin sampling. Each dimension's own spread is its prior, so those that the data lack fade away."""
+    By Langevin sampling. Each dimension's own spread is its prior, so those that the data lack fade away.
+    """
     random, points = np.random.default_rng(0), start.points
     regions, level = len(points), float(noisy.mean())
     overlap = 1 + points.shape[1] / 3  # a coordinate moves R edges, and other dimensions move some of the same
-    sum_of_points, sum_of_templates, sum_of_squares = np.zeros_like(points), np.zeros_like(noisy), 0.0
+    sum_of_templates, sum_of_squares = np.zeros_like(noisy), 0.0
     for step in range(_SAMPLER_STEPS):
-        embedding = Embedding(points, 0)
+        embedding = Embedding(points)
         template = embedding.template()
         template += level - template.mean()
         if step >= _BURN_IN:
-            sum_of_points += points
             sum_of_templates += template
             sum_of_squares += template @ template
         prior = noise**2 / (points.var(axis=0) + 1e-4)
@@ -85,4 +73,4 @@ def posterior(noisy: Array, noise: float, start: Embedding) -> Posterior:
     samples = _SAMPLER_STEPS - _BURN_IN
     mean = sum_of_templates / samples
     variance = max(sum_of_squares / samples - mean @ mean, 0) / len(mean) / _TEMPERATURE
-    return Posterior(Embedding.at_level(sum_of_points / samples, level), mean, float(variance))
+    return mean, float(variance)

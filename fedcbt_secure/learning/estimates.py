@@ -59,10 +59,8 @@ class Estimate:
 
 def false_discovery_rates(p: Array, families: Iterable[slice]) -> Array:
     """Benjamini and Hochberg's q within each family. NaN marks what was not tested."""
-    from scipy.stats import false_discovery_control  # slow to import
-
     q = np.full(len(p), np.nan)
-    for family in families:
-        if (is_tested := np.isfinite(p[family])).any():
-            q[family][is_tested] = false_discovery_control(p[family][is_tested])
+    for family in families:  # SciPy has this too, in a module that takes each hospital a second to import
+        falling = np.argsort(-p[family])[: np.isfinite(p[family]).sum()]
+        q[family][falling] = np.minimum.accumulate(p[family][falling] * len(falling) / np.arange(len(falling), 0, -1))
     return q

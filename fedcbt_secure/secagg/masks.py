@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from ..errors import ProtocolError
 
 _SHA256 = hashes.SHA256()
+_NO_INPUT = hashes.Hash(_SHA256)  # to copy it takes less than to hash a short message
 _GCM_TAG = 16
 # A chunk of the vector stays in the CPU's cache while every mask is added to it. Its size is part of the protocol.
 _ZEROS = memoryview(bytes(1 << 17))
@@ -24,8 +25,12 @@ _HAS_VECTOR_AES = "AVX512_ICL" in np.show_config("dicts")["SIMD Extensions"].get
 
 def digest(label: str, *fields: bytes) -> bytes:
     """SHA-256 over a label and fields, each behind its length, so that no two lists hash alike."""
-    state = hashes.Hash(_SHA256)
-    state.update(b"".join(len(field).to_bytes(4) + field for field in (f"fedcbt/1/{label}".encode(), *fields)))
+    return sha256(b"".join([len(field).to_bytes(4) + field for field in (f"fedcbt/1/{label}".encode(), *fields)]))
+
+
+def sha256(content: bytes) -> bytes:
+    state = _NO_INPUT.copy()
+    state.update(content)
     return state.finalize()
 
 

@@ -11,6 +11,7 @@ The r of one tag is that of the last, shifted by a word; over this ring, that ke
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -21,7 +22,8 @@ from .masks import derive_key, stream
 _BITS = 56
 # A false sum passes all of them with a chance of 2**-144.
 TAGS = 16
-# Up to 256 parties' integers fit. The first grid is that of DP noise, and holds the most subjects plus the most noise.
+_MOST_PARTIES = 256
+# All parties' integers fit. The first grid is that of DP noise, and holds the most subjects plus the most noise.
 _COARSE = FixedPoint(2.0**26, 20, 64)
 _WHOLE, _FRACTION = FixedPoint(2.0**46, 0, 64), FixedPoint(0.5, 40, 64)
 
@@ -51,8 +53,9 @@ class Layout:
 
     def values_of(self, integers: np.ndarray) -> np.ndarray:
         if self.is_fine:
-            carry, fraction = np.divmod(integers[self.length :] + 2**39, 2**_FRACTION.fraction_bits)
-            return (integers[: self.length] + carry) + _FRACTION.real(fraction - 2**39)
+            (whole, fraction), bits = integers.reshape(2, -1), _FRACTION.fraction_bits
+            carry = (fraction + 2 ** (bits - 1)) >> bits
+            return (whole + carry) + _FRACTION.real(fraction - (carry << bits))
         return _COARSE.real(integers)
 
     def pack(self, integers: np.ndarray, tags: np.ndarray) -> np.ndarray:
@@ -72,6 +75,8 @@ class TagKey:
     def __init__(self, secret: bytes) -> None:
         self._secret = secret
         self._coefficients = np.empty(0, np.uint64)
+        # A hospital checks a sum with the pads from which it took its own.
+        self._all_pads = lru_cache(1)(partial(_pads_of_all, secret))
 
     def tags(self, integers: np.ndarray, context: bytes, place: int) -> np.ndarray:
         return self._products(integers) + self._pads(context, [place])
@@ -91,8 +96,11 @@ class TagKey:
         return np.correlate(self._coefficients[:needed], integers.view(np.uint64))
 
     def _pads(self, context: bytes, places: Sequence[int]) -> np.ndarray:
-        pads = stream(derive_key(self._secret, "tag/pads", context), (max(places) + 1) * TAGS)
-        return pads.reshape(-1, TAGS)[list(places)].sum(axis=0)
+        return self._all_pads(context)[list(places)].sum(axis=0)
+
+
+def _pads_of_all(secret: bytes, context: bytes) -> np.ndarray:
+    return stream(derive_key(secret, "tag/pads", context), _MOST_PARTIES * TAGS).reshape(-1, TAGS)
 
 
 def false_sum() -> ProtocolError:

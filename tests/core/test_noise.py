@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.special import ndtri
 
 from fedcbt_secure.core import randomness
-from fedcbt_secure.core.randomness import GRID, standard_normal, with_noise
+from fedcbt_secure.core.randomness import GRID, with_noise
 
 # Each deviation, and the cell that protocols/privacy.md gives it.
 CELLS = {0.0005: GRID, 0.01: 2.0**-17, 3.0: 2.0**-9, 1e6: 512.0}
@@ -65,4 +65,4 @@ def test_a_release_is_gaussian_and_lies_evenly_on_the_grid(deviation):
 
 
 def test_standard_noise_is_gaussian():
-    assert stats.kstest(standard_normal(100_000), "norm").pvalue > 1e-9
+    assert stats.kstest(with_noise(np.zeros(100_000), 1.0), "norm").pvalue > 1e-9
