@@ -224,23 +224,9 @@ class Sites:
             training[name] = _with(held, set().union(*hands))
         return replace(self, holdings=training), replace(self, holdings=test)
 
-    def first_population(self) -> Self:
-        first = self.populations[0]
-        return replace(
-            self,
-            holdings={name: {first.name: held[first.name]} for name, held in self.holdings.items()},
-            populations=(first,),
-        )
-
     def parts(self, population: int = 0) -> list[Subjects]:
         """One population's subjects at each hospital."""
         return [held[self.populations[population].name] for held in self.holdings.values()]
-
-    def with_parts(self, parts: Sequence[Subjects]) -> Self:
-        """The first population alone, with these subjects at the first hospitals."""
-        first = self.populations[0]
-        holdings = {name: {first.name: part} for name, part in zip(self.holdings, parts, strict=False)}
-        return replace(self, holdings=holdings, populations=(first,))
 
 
 Hospitals = Sites | Sequence[HospitalData] | Mapping[str, HospitalData]

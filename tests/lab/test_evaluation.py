@@ -9,7 +9,7 @@ import pytest
 from distributed import LocalCluster
 from helpers import small_sites
 
-from fedcbt_secure import Settings, evaluate, permutation_test, score_saved, simulate, synthetic_hospitals
+from fedcbt_secure import Settings, Sites, evaluate, permutation_test, score_saved, simulate, synthetic_hospitals
 from fedcbt_secure.data.subjects import pooled
 from fedcbt_secure.errors import DataError, StorageError
 from fedcbt_secure.lab import runner
@@ -54,9 +54,7 @@ def test_test_subjects_never_steer_training(who):
         assert is_test.sum() == 4
         spoiled.append(replace(part, values=np.where(is_test[:, None, None], 50 * part.values, part.values)))
     strategy = Strategy("", Settings(rounds=3), who)
-    np.testing.assert_array_equal(
-        learn_fold(sites, split, strategy), learn_fold(sites.with_parts(spoiled), split, strategy)
-    )
+    np.testing.assert_array_equal(learn_fold(sites, split, strategy), learn_fold(Sites.of(spoiled), split, strategy))
 
 
 def test_intervals_are_t_intervals():
