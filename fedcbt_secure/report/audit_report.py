@@ -129,22 +129,24 @@ def own_findings(audit: OwnAudit) -> list[str]:
     if privacy:
         most = most_found(privacy.epsilon, privacy.delta, FALSE_POSITIVES)
         limit = f"With its epsilon of {privacy.epsilon:.3g}, the best possible attack picks out about {most:.0%}."
+    untried = f"This audit did not try {listing(audit.untried)}. What it did not try may still give members away."
     return [
         f"With this hospital's scans alone, its {len(audit.exposed)} members {told} be told from {audit.non_members} "
         f"non-members better than by chance: the AUC is {row['auc']:.2f} (95% interval {row['auc_low']:.2f} to "
         f"{row['auc_high']:.2f}; chance is 0.5).",
+        *[untried] * bool(audit.untried),
         f"The attack picked out {row['tpr_at_10_percent_fpr']:.0%} of the members, and {FALSE_POSITIVES:.0%} of the "
         f"others. Someone who also holds the other hospitals' scans does far better. {limit}",
     ]
 
 
 def save_own_audit(audit: OwnAudit, out: Path) -> Path:
-    (verdict, more), summary = own_findings(audit), audit.summary
+    (*verdict, more), summary = own_findings(audit), audit.summary
     write_atomically(out / OWN_TABLE, table_bytes(audit.exposed), private=True)
     write_records(out / "membership.csv", audit.results)
     subtitle = f"{date.today()}, of the study {summary.study} ({summary.fingerprint})"
     page = Page(out, "Privacy audit of this hospital's subjects", _NAMES_SUBJECTS, subtitle=subtitle)
-    page.add("lead", verdict)
+    page.add("lead", " ".join(verdict))
     page.add("text", more)
     page.add("heading", "What gives them away")
     page.table([row | {"target": SOURCES[row["target"]]} for row in audit.results])

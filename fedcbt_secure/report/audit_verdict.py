@@ -15,7 +15,7 @@ SOURCES = {
     "contrast": "the contrasts",
     "model": "the predictor's weights",
     "transcript": "the sums that the coordinator and the hospitals see",
-    "all": "all of the results together",
+    "all": "these results together",
 }
 # Ten times what guessing finds.
 _MANY_FOUND = 0.1

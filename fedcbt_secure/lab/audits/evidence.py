@@ -19,6 +19,8 @@ Array = np.ndarray
 
 # More values of one kind add little to what is known of a few hundred candidates, and cost time and memory.
 _MOST_VALUES = 5000
+# The rows of contrast.csv that agree in these columns are attacked together.
+CONTRAST_PART = ["contrast", "hemisphere", "kind", "view"]
 
 
 class Rows(NamedTuple):
@@ -49,7 +51,7 @@ def published_rows(results: Mapping[str, Saved], contrasts: pd.DataFrame | None,
             yield Rows("view-means", ids, gaps * weights)
     if contrasts is not None:
         groups = {each.name: each.groups for saved in results.values() for each in saved.summary.contrasts}
-        for labels, table in contrasts.fillna({"hemisphere": ""}).groupby(["contrast", "hemisphere", "kind", "view"]):
+        for labels, table in contrasts.fillna({"hemisphere": ""}).groupby(CONTRAST_PART):
             yield from _contrast_rows(candidates, groups[labels[0]], labels, table["effect"].to_numpy())
 
 

@@ -15,11 +15,12 @@ from ...data.names import name_key
 from ...data.subjects import Subjects, pooled
 from ...errors import DataError
 from ...results.folder import Saved, population_folders, read_contrasts, read_result, read_summary
+from ...results.norms import NORMS
 from ...results.summary import FORMAT, StudySummary
 from ...text import listing
 from ..intervals import Record
 from ..sites import HospitalData, Sites
-from .evidence import published_rows, roc
+from .evidence import CONTRAST_PART, published_rows, roc
 
 Array = np.ndarray
 
@@ -32,7 +33,7 @@ _COMBINED = ("direct", "view-means", "contrast")
 
 @dataclass(frozen=True, eq=False)
 class OwnAudit:
-    """`results` has a record for each published result, and one for 'all'.
+    """`results` has a record for each result that was attacked, and one for 'all'. `untried` names the other results.
 
     `exposed` has a row for each member, the most exposed first. It names subjects, and must stay at the hospital.
     """
@@ -41,6 +42,7 @@ class OwnAudit:
     non_members: int
     results: list[Record]
     exposed: pd.DataFrame
+    untried: list[str]
 
 
 @checked(data=["subjects", "non_members"])
@@ -48,7 +50,8 @@ def audit_own(result: str | Path, subjects: HospitalData, non_members: HospitalD
     """How well a finished study's results tell one hospital's members from its non-members.
 
     `result` is the study's folder, and `subjects` are all that the hospital gave it. `non_members` are other people
-    from the same scanners; the study's holdout, if it had one, counts among them.
+    from the same scanners; the study's holdout, if it had one, counts among them. It attacks templates, the
+    views' means and plain contrasts. `untried` names what else the study published, such as a predictor.
 
     Example: `audit_own("result", my_subjects, other_subjects).exposed.head()`
     """
@@ -66,14 +69,25 @@ def audit_own(result: str | Path, subjects: HospitalData, non_members: HospitalD
             f"There are {is_member.sum()} members and {(~is_member).sum()} non-members. The audit needs at least "
             f"{_FEWEST} of each, and takes {_MOST:,} in all. Name others from the same scanners with --non-members."
         )
-    # The holdout is kept from templates and means, but not from contrasts.
-    contrasts = None if held_out else read_contrasts(folder)
+    contrasts, candidates = read_contrasts(folder), Sites({"own": held}, populations)
+    unread = 0 if contrasts is None else len(contrasts.drop_duplicates(CONTRAST_PART))
     scores: dict[str, Array] = {}
-    for target, who, rows in published_rows(saved, contrasts, Sites({"own": held}, populations)):
+    # The holdout is kept from templates and means, but not from contrasts.
+    for target, who, rows in published_rows(saved, None if held_out else contrasts, candidates):
         scores.setdefault(target, np.zeros(len(ids)))[ids.get_indexer(pd.Index(who))] += _weights_in_result(rows)
+        unread -= target == "contrast"
     scores["all"] = np.sum([scores[target] for target in _COMBINED if target in scores], axis=0)
     results = [_scored(target, each, is_member) for target, each in scores.items()]
-    return OwnAudit(summary, int((~is_member).sum()), results, _most_exposed(ids, scores["all"], is_member))
+    others_published = {
+        "the predictor": summary.predictor,
+        "the norms": NORMS in summary.checksums,
+        "the DGN's weights": any(each.summary.rounds_run for each in saved.values()),
+        "some of the contrasts" if "contrast" in scores else "the contrasts": unread,
+        "the added analyses": any(each.findings for each in saved.values()),
+        "the table of participants": summary.participants,
+    }
+    untried = [name for name, is_there in others_published.items() if is_there]
+    return OwnAudit(summary, int((~is_member).sum()), results, _most_exposed(ids, scores["all"], is_member), untried)
 
 
 def saved_results(folder: Path) -> dict[str, Saved]:

@@ -15,7 +15,9 @@ from fedcbt_secure import Settings, Sites, audit, audit_own, simulate, synthetic
 from fedcbt_secure.errors import DataError, SettingsError
 from fedcbt_secure.lab.audits import Attack, Score, canaries, membership
 from fedcbt_secure.lab.local_study import LocalStudy
+from fedcbt_secure.report.audit_report import save_own_audit
 from fedcbt_secure.report.audit_verdict import plain_findings
+from fedcbt_secure.results.folder import write_result
 
 DATA = ["a.csv", "b.csv", "c.csv"]
 PEOPLE = synthetic_hospitals(3, 90, views=4, site_effect=0.1)
@@ -126,7 +128,24 @@ def test_a_hospital_audits_a_finished_study_and_sends_nothing(fedcbt, tables, mo
 
 def test_a_hospitals_holdout_serves_as_its_non_members(tmp_path):
     settings = Settings(method="direct", holdout=0.4, seed=5)
-    simulate(PEOPLE, settings, out=tmp_path / "result")
+    write_result(simulate(PEOPLE, settings), tmp_path / "result")
     found = audit_own(tmp_path / "result", PEOPLE[1])
     (group,) = LocalStudy(Sites.of(PEOPLE), settings).hospitals["hospital-2"].gate.subjects
     assert set(found.exposed["subject"]) == set(group.among("training").ids) and found.results[-1]["auc"] > 0.6
+
+
+@pytest.mark.parametrize(
+    ("asked", "untried"),
+    [
+        ({"contrast": "case-control"}, []),
+        ({"contrast": ["case-control", "group:age"], "formula": "group * age"}, ["some of the contrasts"]),
+        ({"contrast": "case-control", "predict": "age", "rounds": 1}, ["the predictor", "the contrasts"]),
+        ({"norms": True, "norms_formula": "age", "method": "dgn", "rounds": 1}, ["the norms", "the DGN's weights"]),
+    ],
+)
+def test_a_hospitals_audit_names_the_results_that_it_did_not_try(tmp_path, asked, untried):
+    *hospitals, others = consortium(4, subjects=30).values()
+    write_result(simulate(hospitals, **{"method": "direct"} | asked), tmp_path / "result")
+    found = audit_own(tmp_path / "result", hospitals[0], others)
+    assert found.untried == [*untried, "the table of participants"]
+    assert f"did not try {found.untried[0]}" in save_own_audit(found, tmp_path / "own").read_text()
