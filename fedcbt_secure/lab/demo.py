@@ -24,6 +24,7 @@ from ..files import write_records
 from ..nodes.coordinator.attendance import Patience
 from ..nodes.coordinator.process import coordinate
 from ..nodes.observer import Observer
+from ..results.consent import privacy_account
 
 _HOSPITALS = ("north", "east", "south", "west", "harbour", "hill")
 _SUBJECTS, _WAIT_SECONDS = 200, 120
@@ -94,10 +95,12 @@ def run_demo(command: Callable[[Sequence[str]], int], observer: Observer) -> tup
     cards, cohorts = [key.card for key in keys], [_HOSPITALS[:3], _HOSPITALS[3:]]
     study = Study.new("demo", coordinator.card, cards, [population], data[0].views, data[0].atlas, _SETTINGS, cohorts)
     observer.planned(study := planned(study))
-    # Processes that are forked from this one share its imports, compiled kernel and calibrated budget.
+    # Processes that are forked from this one share its imports, compiled kernel and accounted epsilons.
     for analysis in analyses_of(study):
         analysis.warm_up("cpu")
-    observer.note(f"DP-SGD trains the DGN. All releases together have epsilon {study.budget.epsilon():.3g}.")
+    account = privacy_account(study)
+    assert account
+    observer.note(f"DP-SGD trains the DGN. All releases together have epsilon {account.epsilon:.3g}.")
     processes = multiprocessing.get_context("fork") if sys.platform == "linux" else multiprocessing.get_context("spawn")
     outcomes: list[Outcome] = []
     with ExitStack() as stack:
