@@ -54,12 +54,8 @@ def run(options: argparse.Namespace) -> None:
             slow=dict(options.slow),
             absent=options.absent,
         )
-    finish(
-        evaluation,
-        options.out,
-        "Cross-validation",
-        msgspec.structs.asdict(settings) | {"folds": folds, "seeds": seeds} | unsteady,
-    )
+    used = msgspec.structs.asdict(settings) | {"folds": folds, "seeds": seeds} | unsteady
+    finish(evaluation, options.out, "Cross-validation", used)
 
 
 def finish(evaluation: "Evaluation", out: Path, title: str, settings: Mapping[str, object]) -> None:
@@ -76,9 +72,9 @@ def finish(evaluation: "Evaluation", out: Path, title: str, settings: Mapping[st
 
 def _score_template(options: argparse.Namespace) -> None:
     from ..files import refuse_overwrite
-    from ..lab.counterparts import require_hemisphere
     from ..lab.evaluation import score_saved
     from ..lab.identity import identity
+    from ..lab.saved_templates import require_hemisphere
     from ..results.folder import read_result
     from ..workspace import held_folder
     from .loading import reading_like, sites_from

@@ -42,9 +42,5 @@ def run(options: argparse.Namespace) -> None:
             scheduler=options.scheduler,
             observer=progress,
         )
-    finish(
-        evaluation,
-        options.out,
-        "The Fed-CBT experiment",
-        {"rounds": options.rounds, "seed": seed, "sample": sample or None},
-    )
+    used = {"rounds": options.rounds, "seed": seed, "sample": sample or None}
+    finish(evaluation, options.out, "The Fed-CBT experiment", used)

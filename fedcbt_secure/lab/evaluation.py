@@ -27,14 +27,14 @@ from ..results.folder import read_result
 from ..results.records import result_of
 from ..results.training import method_of
 from .absences import Absences
-from .counterparts import counterparts
 from .declarations import with_declarations
 from .harmonised_folds import fold_of
 from .intervals import Record, summarised
 from .kept_runs import Lasting, Run
 from .local_study import LocalStudy
-from .predictor_folds import fold_settings, prediction_scores, predictions_for
+from .predictor_folds import fold_settings, prediction_scores
 from .runner import Runner
+from .saved_templates import subjects_like
 from .sites import Hospitals, Sites
 
 _FEWEST_SCORED = 3
@@ -105,36 +105,33 @@ def evaluate(
     if (settings.harmonise or settings.predict) and not settings.covariates and "covariates" not in changes:
         settings = settings.changed(covariates=sites.covariates)
     settings = with_declarations(sites, settings)
-    # A baseline learns templates and nothing else: one hospital alone could answer no other question.
-    exact = settings.changed(
-        epsilon=None, protocol="pairwise", **{name: getattr(Settings(), name) for name in QUESTIONS | HARMONISING}
-    )
     strategies = [Strategy("federated", settings, absences=Absences.given(slow, absent))]
     if strategies[0].absences or (settings.fraction or 1) < 1:
         other = "plain" if settings.aggregation == "temporal" else "temporal"
         strategies.append(
             replace(strategies[0], name=f"federated, {other}", settings=settings.changed(aggregation=other))
         )
-    strategies += (
-        _predictor_baselines(settings)
-        if settings.predict
-        else [
-            Strategy("direct", settings.changed(method="direct")),
-            Strategy("alone", exact, "alone", settings if settings.harmonise else None),
-            Strategy("pooled", exact, "pooled", settings if settings.harmonise else None),
-        ]
-    )
+    strategies += _predictor_baselines(settings) if settings.predict else _template_baselines(settings)
     with Runner(out, scheduler=scheduler, observer=observer, has_workers=not is_own(settings.model)) as runner:
         return cross_validate(sites, strategies, folds, seeds, runner, overwrite)
+
+
+def _template_baselines(settings: Settings) -> list[Strategy]:
+    """They learn templates and nothing else: one hospital alone could answer no other question."""
+    unasked = {name: getattr(Settings(), name) for name in QUESTIONS | HARMONISING}
+    exact = settings.changed(epsilon=None, protocol="pairwise", **unasked)
+    baselines = [Strategy(who, exact, who, settings if settings.harmonise else None) for who in ("alone", "pooled")]
+    return [Strategy("direct", settings.changed(method="direct")), *baselines]
 
 
 def _predictor_baselines(settings: Settings) -> list[Strategy]:
     """What the study gives up: by DP and by not pooling, and against the simplest model."""
     exact = settings.changed(epsilon=None, protocol="pairwise", fraction=None)
-    linear = settings.changed(model="", model_sha256="", model_weights=None, widths=(), learning_rate=None)
-    return [Strategy("pooled, without DP", exact, "pooled"), Strategy("linear", linear)][
-        : 2 - (settings.model in ("", "linear"))
-    ]
+    strategies = [Strategy("pooled, without DP", exact, "pooled")]
+    if settings.model not in ("", "linear"):
+        linear = settings.changed(model="", model_sha256="", model_weights=None, widths=(), learning_rate=None)
+        strategies.append(Strategy("linear", linear))
+    return strategies
 
 
 @checked(data=["hospitals"])
@@ -259,10 +256,8 @@ def _predict_fold(sites: Sites, split: tuple[int, int, int], strategy: Strategy)
     ((study, outcome),) = _studies(training, strategy, fold_settings(strategy.settings).changed(seed=split[2]))
     predictor = result_of(study, outcome).predictor
     assert predictor
-    pairs = [pair for held in test.holdings.values() for pair in predictions_for(study, predictor, held)]
-    found = prediction_scores(*map(np.concatenate, zip(*pairs, strict=True)))
     names = {"target": study.settings.predict, "strategy": strategy.name, "seed": split[2], "fold": split[0] + 1}
-    return names | {name: float(score) for name, score in found.items()}
+    return names | prediction_scores(study, predictor, test)
 
 
 def _score_fold(
@@ -288,7 +283,7 @@ def score_saved(template: str | Path, hospitals: Hospitals) -> Evaluation:
     """
     saved = read_result(Path(template))
     summary, divisors = saved.summary, np.array(saved.summary.divisors)
-    aligned = counterparts(Sites.of(hospitals), summary)
+    aligned = subjects_like(Sites.of(hospitals), summary)
     everyone = pooled(list(aligned.values()))
     if len({values.tobytes() for values in everyone.values}) < _FEWEST_SCORED:
         raise DataError(
@@ -326,13 +321,7 @@ def _scored(
             *scores.topology_divergence(template, centralities),
         )
         rows.append(
-            {
-                "population": population,
-                "strategy": strategy,
-                "seed": seed,
-                "fold": fold + 1,
-                "hospital": hospital,
-            }
+            {"population": population, "strategy": strategy, "seed": seed, "fold": fold + 1, "hospital": hospital}
             | dict(zip(MEASURES, map(float, measures), strict=True))
             | {"floor_fd": float(floor_fd)}
             | {f"fd_{view}": float(fd) for view, fd in zip(test.subjects.views, by_view, strict=True) if fd >= 0}

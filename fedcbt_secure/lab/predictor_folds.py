@@ -6,18 +6,24 @@ from ..core.settings import RANGES, Settings
 from ..core.study import Study
 from ..errors import DataError
 from ..results.predictor import TrainedPredictor
-from .sites import Held
+from .sites import Held, Sites
 
 
 def fold_settings(settings: Settings) -> Settings:
-    """The fold is the test, so the study keeps back as few as it can."""
+    """The fold is the test, so the study's own holdout is as small as it can be."""
     widths = settings.widths if settings.model == "graph" else ()
     return settings.changed(
         widths=widths, holdout=RANGES["holdout"][1], view_means=False, method="direct", epochs=1, recipe="default"
     )
 
 
-def predictions_for(study: Study, predictor: TrainedPredictor, held: Held) -> list[tuple[np.ndarray, np.ndarray]]:
+def prediction_scores(study: Study, predictor: TrainedPredictor, test: Sites) -> dict[str, float]:
+    pairs = [pair for held in test.holdings.values() for pair in _predictions(study, predictor, held)]
+    observed, predicted = map(np.concatenate, zip(*pairs, strict=True))
+    return {name: float(score) for name, score in _scores(observed, predicted).items()}
+
+
+def _predictions(study: Study, predictor: TrainedPredictor, held: Held) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each group at one hospital: what was observed [n], and the predictions [n] or probabilities [n, levels]."""
     name, levels, found = predictor.summary.target, predictor.summary.levels, []
     for place in range(len(study.groups)):
@@ -38,7 +44,7 @@ def predictions_for(study: Study, predictor: TrainedPredictor, held: Held) -> li
     return found
 
 
-def prediction_scores(observed: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+def _scores(observed: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     from scipy.stats import mannwhitneyu
 
     if np.ptp(observed) == 0 or not np.isfinite(predicted).all():

@@ -19,7 +19,7 @@ def standing_in(sites: Sites, study: Study) -> Sites:
             f"add --hospitals {len(study.names)}."
         )
     sites = sites.as_groups()
-    sources = {each.name: _counterpart(sites, study, each) for each in study.populations}
+    sources = {each.name: _source_of(sites, study, each) for each in study.populations}
     holdings = {
         name: {population: sites.holdings[site][source] for population, source in sources.items()}
         for name, site in zip(study.names, study.names if by_name else sites.holdings, strict=True)
@@ -35,7 +35,7 @@ def standing_in(sites: Sites, study: Study) -> Sites:
     return Sites(holdings, study.populations)
 
 
-def _counterpart(sites: Sites, study: Study, wanted: Population) -> str:
+def _source_of(sites: Sites, study: Study, wanted: Population) -> str:
     """Data that names no hemisphere can serve a study of one, and the other way round."""
     own = [each for each in sites.populations if each.group == wanted.group]
     for each in own:

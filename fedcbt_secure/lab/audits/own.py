@@ -19,6 +19,7 @@ from ...results.norms import NORMS
 from ...results.summary import FORMAT, StudySummary
 from ...text import listing
 from ..intervals import Record
+from ..saved_templates import agree, population_of
 from ..sites import HospitalData, Sites
 from .evidence import CONTRAST_PART, published_rows, roc
 
@@ -59,7 +60,7 @@ def audit_own(result: str | Path, subjects: HospitalData, non_members: HospitalD
     summary = read_summary(folder)
     saved = saved_results(folder)
     given, others = _aligned(subjects, saved), {} if non_members is None else _aligned(non_members, saved)
-    populations = tuple(_population(saved[name]) for name in given)
+    populations = tuple(population_of(saved[name].summary) for name in given)
     held_out = _holdout(populations, given, summary)
     held = {each.name: _labelled(each, given[each.name], others.get(each.name)) for each in populations}
     ids = pd.Index(dict.fromkeys(who for part in held.values() for who in part.ids))
@@ -127,10 +128,10 @@ def _aligned(data: HospitalData, saved: Mapping[str, Saved]) -> dict[str, Subjec
     if len({each.summary.hemisphere for each in saved.values()}) > 1 and not sites.populations[0].hemisphere:
         raise DataError("The study has several hemispheres, and the data names none. Give it by hemisphere.")
     for name, each in saved.items():
-        summary, wanted = each.summary, _population(each)
+        summary, wanted = each.summary, population_of(each.summary)
         views = [view for view in summary.views if name_key(view) in map(name_key, sites.views)] or summary.views
         for index, own in enumerate(sites.populations):
-            if own.name == name or (own.group == wanted.group and len({own.hemisphere, wanted.hemisphere} - {""}) < 2):
+            if own.name == name or (own.group == wanted.group and agree(own.hemisphere, wanted.hemisphere)):
                 held[name] = sites.parts(index)[0].aligned(summary.regions, views, summary.atlas, "the study")
     if not held:
         raise DataError(
@@ -138,12 +139,6 @@ def _aligned(data: HospitalData, saved: Mapping[str, Saved]) -> dict[str, Subjec
             "Give the data options that this hospital joined with, such as --group-column and --group."
         )
     return held
-
-
-def _population(saved: Saved) -> Population:
-    name, hemisphere = saved.summary.population, saved.summary.hemisphere
-    group = name.removesuffix(hemisphere).removesuffix("-")
-    return Population(name=name, group=group * (group != "all"), hemisphere=hemisphere, regions=saved.summary.regions)
 
 
 def _holdout(populations: Sequence[Population], given: Mapping[str, Subjects], summary: StudySummary) -> set[str]:

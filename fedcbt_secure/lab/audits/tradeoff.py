@@ -15,7 +15,7 @@ from ...results.records import result_of
 from ..evaluation import check_folds, shared_divisors
 from ..intervals import Record, summarised
 from ..local_study import LocalStudy
-from ..predictor_folds import prediction_scores, predictions_for
+from ..predictor_folds import prediction_scores
 from ..runner import Run, Runner
 from ..sites import Sites
 
@@ -72,12 +72,7 @@ def _costs(sites: Sites, settings: Settings, seed: int, epsilons: Sequence[float
         local = LocalStudy(training, chosen, least_subjects=FEWEST_SUBJECTS)
         result = result_of(local.study, local.run_unmasked())
         templates = [to_edges(each.template) for each in result.populations.values()]
-        if not result.predictor:
-            return templates, {}
-        found = [
-            pair for held in test.holdings.values() for pair in predictions_for(local.study, result.predictor, held)
-        ]
-        return templates, prediction_scores(*map(np.concatenate, zip(*found, strict=True)))
+        return templates, prediction_scores(local.study, result.predictor, test) if result.predictor else {}
 
     def distances(templates: list[np.ndarray]) -> np.ndarray:
         return np.array([frobenius_distances(*pair).mean() for pair in zip(templates, tests, strict=True)])

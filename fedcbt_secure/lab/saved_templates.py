@@ -1,5 +1,6 @@
 """The subjects that a saved template describes: of its hemisphere, group, atlas, regions, views and units."""
 
+from ..core.parts import Population
 from ..data.subjects import Subjects
 from ..errors import DataError
 from ..results.people import require_same_units
@@ -8,7 +9,7 @@ from ..text import listing, printable
 from .sites import Sites, faults_at
 
 
-def counterparts(sites: Sites, summary: PopulationSummary) -> dict[str, Subjects]:
+def subjects_like(sites: Sites, summary: PopulationSummary) -> dict[str, Subjects]:
     """Each hospital's subjects, in the template's order of regions and views."""
     aligned = {}
     for name, part in zip(sites.holdings, sites.parts(_population_like(sites, summary)), strict=True):
@@ -21,21 +22,26 @@ def counterparts(sites: Sites, summary: PopulationSummary) -> dict[str, Subjects
 
 
 def require_hemisphere(found: str, summary: PopulationSummary) -> None:
-    if not _agree(found, summary.hemisphere):
+    if not agree(found, summary.hemisphere):
         raise DataError(
             f"The template is of the hemisphere {printable(summary.hemisphere)}, and the data of {found}. "
             "Give the template and the data of one hemisphere."
         )
 
 
+def population_of(summary: PopulationSummary) -> Population:
+    name, hemisphere = summary.population, summary.hemisphere
+    group = name.removesuffix(hemisphere).removesuffix("-")
+    return Population(name=name, group="" if group == "all" else group, hemisphere=hemisphere, regions=summary.regions)
+
+
 def _population_like(sites: Sites, summary: PopulationSummary) -> int:
-    group = summary.population.removesuffix(summary.hemisphere).removesuffix("-")
-    group = "" if group == "all" else group
-    sided = {place: each for place, each in enumerate(sites.populations) if _agree(each.hemisphere, summary.hemisphere)}
+    group = population_of(summary).group
+    sided = {place: each for place, each in enumerate(sites.populations) if agree(each.hemisphere, summary.hemisphere)}
     if not sided:
         require_hemisphere(sites.populations[0].hemisphere, summary)
     named = [place for place, each in sided.items() if each.name == summary.population]
-    fitting = named or [place for place, each in sided.items() if _agree(each.group, group)]
+    fitting = named or [place for place, each in sided.items() if agree(each.group, group)]
     if not fitting:
         raise DataError(
             f"The template is of the group '{printable(group)}', and the data has "
@@ -50,6 +56,6 @@ def _population_like(sites: Sites, summary: PopulationSummary) -> int:
     return fitting[0]
 
 
-def _agree(first: str, second: str) -> bool:
+def agree(first: str, second: str) -> bool:
     """A label that is not known contradicts nothing."""
     return first == second or not (first and second)
