@@ -9,7 +9,6 @@ from .analyses.predict import with_model
 from .arguments import checked
 from .core.course import Outcome
 from .core.settings import Settings
-from .core.study import Study
 from .files import claim_folder
 from .lab.absences import Absences
 from .lab.harmonised_folds import save_each_hospital, with_scanners
@@ -71,7 +70,11 @@ def simulate(
     singulars = {"contrast": contrast, "formula": formula, "range": range}
     singulars = {name: value for name, value in singulars.items() if value}
     changes = with_model(settings, changes)
-    sites, planned = Sites.of(hospitals), None if study is None else study_to_rehearse(Path(study))
+    sites, planned = Sites.of(hospitals), None
+    if study is not None:
+        from .analyses.study_file import read_study  # tomlkit is slow to import
+
+        planned = read_study(Path(study))
     settings = Settings.given(settings or (planned.settings if planned else None), changes | singulars)
     require_harmonising(settings, save_harmonised, scanner_column)
     if scanner_column is not None:
@@ -109,12 +112,6 @@ def _save_with_sites(result: StudyResult, local: LocalStudy, outcome: Outcome, o
     if result.contrast is not None:
         save_sites_page([own_fit(each, outcome, result.contrast) for each in local.hospitals.values()], out)
     build_report(out)
-
-
-def study_to_rehearse(path: Path) -> Study:
-    from .analyses.study_file import read_study  # tomlkit is slow to import
-
-    return read_study(path)
 
 
 def _in_notebook(result: StudyResult) -> str:

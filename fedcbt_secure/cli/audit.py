@@ -7,6 +7,7 @@ from ..errors import FedCBTError, SettingsError
 from . import data_options
 from . import options as shared
 from .console import say
+from .simulate import planned_from, sites_for
 
 _PARTS = ("leakage", "membership", "epsilon", "tradeoff")
 _SWEEP = ("epsilons", "methods", "hospital_counts", "repeats")
@@ -48,18 +49,14 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _audit_plan(options: argparse.Namespace, parts: list[str]) -> None:
-    from ..api import study_to_rehearse
     from ..lab.audits.suite import audit
     from ..lab.rehearsal import standing_in
     from ..report.audit_report import save_audit
     from ..report.audit_verdict import is_disproved, plain_findings
-    from .loading import sites_from
     from .progress import Progress
-    from .simulate import reading_for
 
-    study = study_to_rehearse(options.study) if options.study else None
-    settings = shared.settings_from(options, study.settings if study else None)
-    sites = sites_from(reading_for(study, options) if study else options, may_differ=True)
+    study, settings = planned_from(options)
+    sites = sites_for(study, options)
     with Progress() as progress:
         found = audit(
             standing_in(sites, study) if study else sites,

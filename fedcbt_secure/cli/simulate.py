@@ -9,7 +9,9 @@ from . import options as shared
 from .console import say, show_result
 
 if TYPE_CHECKING:
+    from ..core.settings import Settings
     from ..core.study import Study
+    from ..lab.sites import Sites
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,18 +27,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ..api import simulate, study_to_rehearse
+    from ..api import simulate
     from ..files import refuse_overwrite
     from ..results.folder import SITES_PAGE
     from ..results.harmonised import require_harmonising
-    from .loading import sites_from, with_target
     from .progress import Progress
 
-    study = study_to_rehearse(options.study) if options.study else None
-    settings = shared.settings_from(options, study.settings if study else None)
+    study, settings = planned_from(options)
     require_harmonising(settings, options.save_harmonised, options.scanner_column)
     refuse_overwrite(options.out, options.overwrite)
-    sites = sites_from(reading_for(study, options) if study else with_target(options), may_differ=True)
+    sites = sites_for(study, options)
     subjects = min(sum(map(len, sites.parts(index))) for index in range(len(sites.populations)))
     with Progress(subjects=subjects) as progress:
         result = simulate(
@@ -59,10 +59,22 @@ def run(options: argparse.Namespace) -> None:
     say(f"Report: {options.out / 'report.html'}")
 
 
-def reading_for(study: "Study", options: argparse.Namespace) -> argparse.Namespace:
-    """What the options leave open is as the study has it. Files named after its hospitals are theirs."""
-    from .loading import reading_like
+def planned_from(options: argparse.Namespace) -> tuple["Study | None", "Settings"]:
+    """The study in --study, if there is one, and its settings as the other options change them."""
+    if not options.study:
+        return None, shared.settings_from(options)
+    from ..analyses.study_file import read_study
 
+    study = read_study(options.study)
+    return study, shared.settings_from(options, study.settings)
+
+
+def sites_for(study: "Study | None", options: argparse.Namespace) -> "Sites":
+    """What the options leave open is as the study has it. Files named after its hospitals are theirs."""
+    from .loading import reading_like, sites_from, with_target
+
+    if not study:
+        return sites_from(with_target(options), may_differ=True)
     like = reading_like(study.atlas, study.views, {each.hemisphere for each in study.populations})
     changes = {name: getattr(options, name) or value for name, value in like.items()}
     for option, names in (("covariate", study.settings.covariates), ("outcome", study.settings.outcomes)):
@@ -72,4 +84,4 @@ def reading_for(study: "Study", options: argparse.Namespace) -> argparse.Namespa
         changes["data"] = sorted(options.data, key=lambda path: study.places[path.stem])
     elif len(options.data) == 1 and options.hospitals is None and not options.site_column:
         changes["hospitals"] = len(study.names)
-    return shared.changed(options, **changes)
+    return sites_from(shared.changed(options, **changes), may_differ=True)

@@ -149,3 +149,10 @@ def test_a_hospitals_audit_names_the_results_that_it_did_not_try(tmp_path, asked
     found = audit_own(tmp_path / "result", hospitals[0], others)
     assert found.untried == [*untried, "the table of participants"]
     assert f"did not try {found.untried[0]}" in save_own_audit(found, tmp_path / "own").read_text()
+
+
+def test_the_column_to_predict_is_read_as_in_simulate(fedcbt):
+    for name, part in zip(DATA, PEOPLE, strict=True):
+        table_of(part.take(slice(24))).assign(age=range(20, 44)).to_csv(name, index=False)
+    fedcbt("audit", "leakage", *DATA, "--predict", "age", "--attack", f"{__name__}:Peek", "--out", "audit")
+    assert json.loads(Path("audit/audit.json").read_text())["settings"]["covariates"] == ["age"]
