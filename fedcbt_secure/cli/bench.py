@@ -30,23 +30,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--protocol", nargs="+", metavar="P", help="names, or MODULE:CLASS (all that suit the number of hospitals)")
     add("--hospitals", type=int, nargs="+", default=[3, 10, 20], metavar="N", help="(3 10 20)")
     add("--values", type=int, nargs="+", default=[8000], metavar="D", help="vector lengths (8000)")
-    add(
-        "--dropout",
-        type=float,
-        nargs="+",
-        default=[0.0],
-        metavar="RATE",
-        help="shares of hospitals that vanish (0)",
-    )
-    add("--latency", type=float, nargs="+", default=[0.0], metavar="MS", help="the time of a round trip (0)")
-    add(
-        "--bandwidth",
-        type=float,
-        nargs="+",
-        default=[0.0],
-        metavar="MBIT",
-        help="of each hospital's link, in Mbit/s (0: no limit)",
-    )
+    for flag, metavar, meaning in (
+        ("--dropout", "RATE", "shares of hospitals that vanish (0)"),
+        ("--latency", "MS", "the time of a round trip (0)"),
+        ("--bandwidth", "MBIT", "of each hospital's link, in Mbit/s (0: no limit)"),
+    ):
+        add(flag, type=float, nargs="+", default=[0.0], metavar=metavar, help=meaning)
     add("--sockets", action="store_true", help="go through ZeroMQ and CURVE on loopback")
     add("--check", action="store_true", help="run the conformance tests first")
     add("--json", action="store_true", help="print JSON: an object for one case, a list for several")

@@ -111,9 +111,9 @@ def is_within_reach(protocol: str, hospitals: int) -> bool:
     return hospitals * len(protocol_named(protocol).peers(names, "0")) // 2 <= MOST_NEIGHBOUR_PAIRS
 
 
-def inputs_for(hospitals: int, values: int, dropout: float, seed: int = 0) -> tuple[np.ndarray, set[int]]:
+def inputs_for(hospitals: int, values: int, dropout: float) -> tuple[np.ndarray, set[int]]:
     """Float32 vectors within +-1, and the hospitals that drop out. The same for every protocol."""
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(0)
     vectors = np.empty((hospitals, values), np.float32)
     for vector in vectors:
         vector[:] = random.uniform(-1, 1, values)

@@ -56,10 +56,8 @@ def permutation_test(
         raise DataError(f"There are {len(sites)} sites for {len(everyone)} subjects. Give one for each.")
     data = Scaled(everyone, study_divisors([everyone]))
     pulls = all_pulls(geometric_median(data), data)
-    labels, site_of = (
-        (np.arange(len(everyone)) < len(first)).astype(np.float32),
-        np.unique(sites, return_inverse=True)[1],
-    )
+    labels = (np.arange(len(everyone)) < len(first)).astype(np.float32)
+    site_of = np.unique(sites, return_inverse=True)[1]
     members = [np.flatnonzero(site_of == site) for site in range(site_of.max() + 1)]
     for rows in members:
         pulls[rows] -= pulls[rows].mean(axis=0)

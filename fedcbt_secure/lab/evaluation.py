@@ -167,7 +167,7 @@ def check_folds(sites: Sites, settings: Settings, folds: int) -> None:
     """Find bad data now, in this process, and not in the middle of the runs."""
     sites.require_same("cross-validation")
     LocalStudy(sites, settings, least_subjects=FEWEST_SUBJECTS)
-    fewest = min(len(part) for held in sites.holdings.values() for part in held.values())
+    fewest = min(map(len, sites.every_part))
     if fewest < folds or fewest - -(-fewest // folds) < FEWEST_SUBJECTS:
         raise DataError(
             f"A hospital has {fewest} subjects in a population, too few for {folds} folds. Use fewer folds, "
@@ -218,7 +218,7 @@ def _are_templates(shapes: Sequence[tuple[int, int]], learnt: Any) -> bool:
 
 
 def shared_divisors(sites: Sites) -> np.ndarray:
-    return study_divisors([part for held in sites.holdings.values() for part in held.values()])
+    return study_divisors(sites.every_part)
 
 
 def learn_fold(sites: Sites, split: tuple[int, int, int], strategy: Strategy) -> list[list[np.ndarray]]:

@@ -25,13 +25,14 @@ def summarised(records: Sequence[Mapping[str, Any]], keys: Sequence[str], measur
         record = dict(zip(keys, values, strict=True))
         for measure in measures:
             sample = np.array([member[measure] for member in members])
-            spread = len(sample) > 1 and stdtrit(len(sample) - 1, 0.975) * sample.std(ddof=1) / len(sample) ** 0.5
-            record |= {
-                measure: float(sample.mean()),
-                f"{measure}_ci": float(spread) if len(sample) > 1 else None,
-            }
+            record |= {measure: float(sample.mean()), f"{measure}_ci": _half_width(sample)}
         summary.append(record)
     return summary
+
+
+def _half_width(sample: np.ndarray) -> float | None:
+    count = len(sample)
+    return float(stdtrit(count - 1, 0.975) * sample.std(ddof=1) / count**0.5) if count > 1 else None
 
 
 def with_intervals(summary: Sequence[Record]) -> list[Record]:

@@ -110,7 +110,6 @@ class LocalStudy:
                 f"A study needs at least three hospitals, and there are {len(holdings)}: {WHY_THREE}. Give one "
                 "data set a hospital, or split a pooled one with --hospitals N or --site-column."
             )
-        atlases = (subjects.atlas for held in holdings.values() for subjects in held.values())
         self.keys = {name: PrivateKey.generate(name) for name in holdings}
         self.coordinator_key = PrivateKey.generate("the coordinator")
         sites = sites.as_groups()
@@ -120,16 +119,13 @@ class LocalStudy:
             [key.card.holding(sites.views_of(name), sites.groups_of(name)) for name, key in self.keys.items()],
             sites.populations,
             sites.views,
-            next((atlas for atlas in atlases if atlas != "custom"), "custom"),
+            next((part.atlas for part in sites.every_part if part.atlas != "custom"), "custom"),
             with_declarations(sites, settings).for_data(are_measures=sites.are_measures),
             cohorts,
         )
         self.study = planned(study)
-        self._holdings, self._policy, self._device = (
-            holdings,
-            Policy(least_subjects=least_subjects, delta_cap=1),
-            device,
-        )
+        self._holdings, self._device = holdings, device
+        self._policy = Policy(least_subjects=least_subjects, delta_cap=1)
         if not unprotected:
             self.study.require_cohorts()
         self.rehearsal: Rehearsal | None = Rehearsal()

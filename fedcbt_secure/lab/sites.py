@@ -120,19 +120,22 @@ class Sites:
         return replace(self, holdings=holdings)
 
     @property
+    def every_part(self) -> list[Subjects]:
+        """Each population's subjects at each hospital."""
+        return [part for held in self.holdings.values() for part in held.values()]
+
+    @property
     def covariates(self) -> tuple[str, ...]:
         """All that any subjects carry."""
-        parts = (subjects for held in self.holdings.values() for subjects in held.values())
-        return tuple(dict.fromkeys(name for subjects in parts for name in subjects.covariates if name != SCANNER))
+        return tuple(dict.fromkeys(name for part in self.every_part for name in part.covariates if name != SCANNER))
 
     @property
     def outcomes(self) -> tuple[str, ...]:
-        parts = (subjects for held in self.holdings.values() for subjects in held.values())
-        return tuple(dict.fromkeys(name for subjects in parts for name in subjects.outcomes))
+        return tuple(dict.fromkeys(name for part in self.every_part for name in part.outcomes))
 
     @property
     def are_measures(self) -> bool:
-        return all(subjects.morphological for held in self.holdings.values() for subjects in held.values())
+        return all(part.morphological for part in self.every_part)
 
     @property
     def views(self) -> tuple[str, ...]:
@@ -149,12 +152,8 @@ class Sites:
         return [each.group for each in self.populations if each.group and len(self.holdings[hospital][each.name])]
 
     @property
-    def lack_groups(self) -> bool:
-        return not all(len(subjects) for held in self.holdings.values() for subjects in held.values())
-
-    @property
     def differ(self) -> bool:
-        return self.lack_groups or len(set(map(self.views_of, self.holdings))) > 1
+        return not all(map(len, self.every_part)) or len(set(map(self.views_of, self.holdings))) > 1
 
     def require_same(self, what: str) -> None:
         if self.differ:
@@ -185,7 +184,7 @@ class Sites:
             return self
         for held in self.holdings.values():
             marks = [mark for part in held.values() for mark in _marks_of(part)]
-            if len(set(marks)) < len(marks) and not self.lack_groups:
+            if len(set(marks)) < len(marks) and all(map(len, self.every_part)):
                 return self
         return replace(self, populations=tuple(msgspec.structs.replace(each, group=each.name) for each in populations))
 
@@ -194,18 +193,11 @@ class Sites:
         if len(self.holdings) == 1:
             return next(iter(self.holdings.values()))
         self.require_same("pooling them")
-        return {
-            population.name: pooled(
-                [
-                    replace(
-                        held[population.name],
-                        ids=tuple(f"{name}/{subject}" for subject in held[population.name].ids),
-                    )
-                    for name, held in self.holdings.items()
-                ]
-            )
-            for population in self.populations
-        }
+        qualified: dict[str, list[Subjects]] = {each.name: [] for each in self.populations}
+        for name, held in self.holdings.items():
+            for population, part in held.items():
+                qualified[population].append(replace(part, ids=tuple(f"{name}/{who}" for who in part.ids)))
+        return {population: pooled(parts) for population, parts in qualified.items()}
 
     def redealt(self, hospitals: int, seed: int = 0) -> Self:
         if not 1 <= hospitals <= MAX_HOSPITALS:

@@ -54,10 +54,8 @@ def save_audit(audit: Audit, out: Path) -> Path:
     page.add("new page", "Details")
     _add_details(page, audit)
     page.add("subheading", "To run it again")
-    page.add(
-        "text",
-        assignments({name: value for name, value in settings.items() if value not in (None, (), "")} | versions()),
-    )
+    given = {name: value for name, value in settings.items() if value not in (None, (), "")}
+    page.add("text", assignments(given | versions()))
     return page.save()
 
 

@@ -17,39 +17,24 @@ _TESTS = "tests.csv"
 
 
 def save_comparison(comparison: Comparison, out: Path) -> Path:
-    (first, second), names = comparison.templates, comparison.region_names
-    write_array(out / "difference.npy", first - second)
+    difference, names = np.subtract(*comparison.templates), comparison.region_names
+    write_array(out / "difference.npy", difference)
     write_records(out / "regions.csv", comparison.regions)
     write_records(out / "edges.csv", comparison.edges)
     (out / _TESTS).unlink(missing_ok=True)
     if comparison.contrast is not None:
         write_atomically(out / _TESTS, table_bytes(comparison.contrast))
     p_overall = comparison.test and comparison.test.p_overall
-    write_json(
-        out / "comparison.json",
-        {
-            "format": FORMAT,
-            "names": comparison.names,
-            "findings": comparison.findings,
-            "p_overall": p_overall,
-        },
-    )
+    about = {"names": comparison.names, "findings": comparison.findings, "p_overall": p_overall}
+    write_json(out / "comparison.json", {"format": FORMAT, **about})
     page = Page(out, " against ".join(comparison.names), comparison.publishing)
     page.add("list", comparison.findings)
     for heading, records in comparison.beyond_chance.items():
         page.add("heading", heading)
         page.table(records[:_MOST_LISTED])
     page.add("heading", "The difference between the templates, chance included")
-    reach = float(np.abs(first - second).max()) or 1.0
-    page.figure(
-        "difference",
-        " minus ".join(comparison.names),
-        brain_figures.heat_map,
-        first - second,
-        names,
-        "difference",
-        (-reach, reach),
-    )
+    reach, caption = float(np.abs(difference).max()) or 1.0, " minus ".join(comparison.names)
+    page.figure("difference", caption, brain_figures.heat_map, difference, names, "difference", (-reach, reach))
     page.add("heading", "Both templates, on one colour scale")
     limits = (float(np.min(comparison.templates)), float(np.max(comparison.templates)))
     for file, name, template in zip(("first", "second"), comparison.names, comparison.templates, strict=True):

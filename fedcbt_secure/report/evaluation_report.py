@@ -26,16 +26,8 @@ def provenance(evaluation: Evaluation) -> list[str]:
 def save_evaluation(evaluation: Evaluation, out: Path, title: str, settings: Mapping[str, object]) -> Path:
     write_records(out / "results.csv", evaluation.results)
     write_records(out / "summary.csv", evaluation.summary)
-    write_json(
-        out / "evaluation.json",
-        {
-            "format": FORMAT,
-            "settings": settings,
-            "versions": versions(),
-            "inherited": evaluation.inherited,
-            "summary": evaluation.summary,
-        },
-    )
+    made_by = {"settings": settings, "versions": versions(), "inherited": evaluation.inherited}
+    write_json(out / "evaluation.json", {"format": FORMAT, **made_by, "summary": evaluation.summary})
     page = Page(out, title, POOLED, cautions=provenance(evaluation))
     if "target" in evaluation.summary[0]:
         page.add(
@@ -45,10 +37,7 @@ def save_evaluation(evaluation: Evaluation, out: Path, title: str, settings: Map
     else:
         _add_templates(page, evaluation)
     page.add("heading", "To run it again")
-    page.add(
-        "text",
-        assignments({**settings, **versions()}),
-    )
+    page.add("text", assignments({**settings, **versions()}))
     return page.save()
 
 

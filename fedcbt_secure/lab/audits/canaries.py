@@ -93,10 +93,8 @@ def _is_ruled_out(mu: float, canaries: int, guesses: int, correct: int) -> bool:
 
 def _plant(sites: Sites, settings: Settings, cohorts: Sequence[Cohort], side: int, part: int, canaries: int) -> Array:
     """[2, canaries]: each one's coin, and the log of the likelihood ratio for its being in."""
-    study, random = (
-        LocalStudy(sites, settings, cohorts=cohorts, least_subjects=FEWEST_SUBJECTS).study,
-        np.random.default_rng([settings.seed, part]),
-    )
+    study = LocalStudy(sites, settings, cohorts=cohorts, least_subjects=FEWEST_SUBJECTS).study
+    random = np.random.default_rng([settings.seed, part])
     # Only the room in each release changes. Its noise is the real budget's.
     wider = [
         replace(each, releases=tuple(replace(one, values=side**2) for one in each.releases)) for each in study.plan

@@ -1,10 +1,11 @@
 """Who is in a result? Each result solves an equation: over its members, some row a subject adds up to zero.
 
-For a template that row is the subject's pull, and for a mean its gap. So whoever holds candidates' scans looks for
-those whose rows cancel.
+For a template that row is the unit vector towards the subject, and for a mean its residual. So whoever holds
+candidates' scans looks for those whose rows cancel.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,11 +45,11 @@ def published_rows(results: Mapping[str, Saved], contrasts: pd.DataFrame | None,
             yield Rows(target, ids, pulls_on(to_edges(template)[chosen], edges)[:, :-1])
         means = () if saved.view_means is None else to_edges(saved.view_means)[:, chosen] / divisors[:, None]
         for mean, of_view in zip(means, edges.swapaxes(0, 1), strict=False):
-            gaps = np.nan_to_num(of_view - mean)
-            spreads = gaps.std(axis=0) + 1e-6
+            residuals = np.nan_to_num(of_view - mean)
+            spreads = residuals.std(axis=0) + 1e-6
             # An edge between regions that are nearly tied says the most about one person, and the least about a site.
             weights = spreads / (np.nan_to_num(mean) ** 2 + spreads**2) if candidates.are_measures else 1 / spreads
-            yield Rows("view-means", ids, gaps * weights)
+            yield Rows("view-means", ids, residuals * weights)
     if contrasts is not None:
         groups = {each.name: each.groups for saved in results.values() for each in saved.summary.contrasts}
         for labels, table in contrasts.fillna({"hemisphere": ""}).groupby(CONTRAST_PART):
@@ -70,16 +71,11 @@ def _contrast_rows(candidates: Sites, groups: Sequence[str], labels: Any, effect
         [each.group == groups[0]] * len(part) if groups else part.covariates.get(name, [None] * len(part))
         for _, each, part in cells
     ]
-    term = pd.to_numeric(
-        pd.Series([value for each in terms for value in each], dtype=object), errors="coerce"
-    ).to_numpy(float)
+    term = pd.to_numeric(pd.Series(list(chain(*terms)), dtype=object), errors="coerce").to_numpy(float)
     residuals = _features([part for *_, part in cells], view, kind) - np.outer(term, effects[some_of(len(effects))])
     table = pd.DataFrame(np.column_stack([term, residuals]))
-    centred = (
-        (table - table.groupby([site for site, _, part in cells for _ in part.ids]).transform("mean"))
-        .fillna(0)
-        .to_numpy()
-    )
+    site_means = table.groupby([site for site, _, part in cells for _ in part.ids]).transform("mean")
+    centred = (table - site_means).fillna(0).to_numpy()
     if centred[:, 0].any():
         rows = centred[:, :1] * centred[:, 1:] / (centred[:, 1:].std(axis=0) + 1e-300)
         yield Rows("contrast", [who for *_, part in cells for who in part.ids], rows)

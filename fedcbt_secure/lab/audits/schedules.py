@@ -132,6 +132,5 @@ def _least_squares(present: Array, means: Array, models: Array) -> Array:
 def _mean_cosine(estimates: Sequence[Array] | Array, truths: Array) -> float:
     """An estimate that is nothing but rounding error counts as no estimate."""
     pairs = zip(estimates, truths, strict=True)
-    return sum(cosine(guess, truth) * float(np.linalg.norm(guess) > 1e-4) for guess, truth in pairs) / max(
-        1, len(truths)
-    )
+    cosines = [cosine(guess, truth) for guess, truth in pairs if np.linalg.norm(guess) > 1e-4]
+    return sum(cosines) / max(1, len(truths))
