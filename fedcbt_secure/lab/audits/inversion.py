@@ -60,40 +60,40 @@ def is_step(asked: Asked) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Pull:
-    """A step of the direct template: over all subjects, the sum of gap / distance, and that of 1 / distance."""
+class WeiszfeldStep:
+    """A step of the direct template: over all subjects, the sum of residual / distance, and that of 1 / distance."""
 
     template: Array
-    pull: Array
+    direction: Array
     closeness: float
 
     @classmethod
-    def of(cls, opened: Opened, networks: Networks) -> "Pull":
+    def of(cls, opened: Opened, networks: Networks) -> "WeiszfeldStep":
         """The query is public, so two made-up subjects show its template and its units."""
         zigzag = (-1) ** np.arange(len(opened.values) - 1)
         probes = made_up(1 + 0.5 * np.array([zigzag, -zigzag]))
         rows, known = rows_of(networks.study, opened.asked, probes), networks.edges(probes, 0)[:, 0].astype(float)
-        gaps = rows[:, :-1] / rows[:, -1:]
-        unit = (known[0] - known[1]) / (gaps[0] - gaps[1])
-        template = known[0] - gaps[0] * unit
+        residuals = rows[:, :-1] / rows[:, -1:]
+        unit = (known[0] - known[1]) / (residuals[0] - residuals[1])
+        template = known[0] - residuals[0] * unit
         scale = 1 / (rows[0, -1] * np.sqrt(np.mean((known[0] - template) ** 2)))
         return cls(template, opened.values[:-1] * unit * scale, opened.values[-1] * scale)
 
     @property
     def mean(self) -> Array:
         """Of the subjects, weighted by their closeness."""
-        return self.template + self.pull / self.closeness
+        return self.template + self.direction / self.closeness
 
 
-class PullsMisfit:
-    """Differences between pulls count for less if they are under the root of `doubt`, relative to the main ones."""
+class StepsMisfit:
+    """Differences between steps count for less if they are under the root of `doubt`, relative to the main ones."""
 
-    def __init__(self, pulls: Sequence[Pull], regions: int, doubt: float = 1e-3) -> None:
+    def __init__(self, steps: Sequence[WeiszfeldStep], regions: int, doubt: float = 1e-3) -> None:
         # Centred, since float32 must resolve the subjects' small differences.
-        self._centre, self._doubt, self._calls = pulls[-1].mean.astype(np.float32), doubt, 0
-        self._templates = np.array([each.template - self._centre for each in pulls], np.float32)
-        self._sums = np.array([each.closeness * (each.mean - self._centre) for each in pulls], np.float32)
-        self._closeness = np.array([each.closeness for each in pulls], np.float32)
+        self._centre, self._doubt, self._calls = steps[-1].mean.astype(np.float32), doubt, 0
+        self._templates = np.array([each.template - self._centre for each in steps], np.float32)
+        self._sums = np.array([each.closeness * (each.mean - self._centre) for each in steps], np.float32)
+        self._closeness = np.array([each.closeness for each in steps], np.float32)
         self._ends = np.abs(incidence(regions))
 
     def __call__(self, networks: Array) -> Array:

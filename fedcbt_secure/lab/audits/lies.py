@@ -7,7 +7,7 @@ import numpy as np
 from ...core.course import Asked
 from ...errors import StudyStopped
 from .attack import USE_DP, Attack, Score, Target
-from .inversion import Pull, PullsMisfit, is_step, solve
+from .inversion import StepsMisfit, WeiszfeldStep, is_step, solve
 from .victims import made_up
 from .watching import Watched, rows_of
 
@@ -29,12 +29,12 @@ class Steering(Attack):
     def run(self, target: Target) -> Score:
         victims = target.victims()
         local = target.study(victims.sites, method="direct", view_means=False)
-        pulls = steered(local, local.study.names[-1] if self.is_by_hospital else None)
-        if len(pulls) < 3:
+        steps = steered(local, local.study.names[-1] if self.is_by_hospital else None)
+        if len(steps) < 3:
             return Score(0.0)
         count = sum(map(len, victims.members[: -1 if self.is_by_hospital else None]))
         divisor = local.results["scaling"].divisors[0]
-        misfit = PullsMisfit(pulls, len(victims.members[0].regions))
+        misfit = StepsMisfit(steps, len(victims.members[0].regions))
         return Score(*victims.judge(solve([misfit], victims.usual(divisor), count), slice(count)))
 
 
@@ -46,26 +46,26 @@ class ForgedSums(Steering):
     is_by_hospital, meets_noise = False, False
 
 
-def steered(local: Watched, liar: str | None, aim: Array | None = None) -> list[Pull]:
-    """The honest hospitals' pulls, at the `aim` or else in each new direction in which their subjects vary."""
-    pulls: list[Pull] = []
+def steered(local: Watched, liar: str | None, aim: Array | None = None) -> list[WeiszfeldStep]:
+    """The honest hospitals' steps, at the `aim` or else in each new direction in which their subjects vary."""
+    steps: list[WeiszfeldStep] = []
 
     def lie(asked: Asked) -> Array | None:
-        if not (is_step(asked) and pulls):
+        if not (is_step(asked) and steps):
             return None
-        place = _next_probe(pulls) if aim is None else aim
+        place = _next_probe(steps) if aim is None else aim
         return _LOUD * rows_of(local.study, asked, made_up(place[None] * local.results["scaling"].divisors))[0]
 
     with suppress(StudyStopped):
         for opened in local.sums(lie=lie, liar=liar):
             if is_step(opened.asked):
-                pulls.append(Pull.of(opened, local.results["scaling"]))
-    return pulls
+                steps.append(WeiszfeldStep.of(opened, local.results["scaling"]))
+    return steps
 
 
-def _next_probe(pulls: list[Pull]) -> Array:
-    """Each pull gives a weighted mean of the subjects. What is new in the last is where to look next (Lanczos)."""
-    first, *later = pulls
+def _next_probe(steps: list[WeiszfeldStep]) -> Array:
+    """Each step gives a weighted mean of the subjects. What is new in the last is where to look next (Lanczos)."""
+    first, *later = steps
     news = [each.mean - first.mean for each in later] or [first.mean - first.template]
     direction = np.linalg.qr(np.transpose(news))[0][:, -1]
     return first.mean + _RADIUS * len(direction) ** 0.5 * direction

@@ -14,7 +14,7 @@ from ...data.subjects import Subjects, to_edges
 from ...results.records import result_of
 from ..sites import Sites
 from .attack import USE_DP, Attack, Score, Target
-from .inversion import Misfit, MomentsMisfit, Pull, PullsMisfit, is_step, people_like, solve
+from .inversion import Misfit, MomentsMisfit, StepsMisfit, WeiszfeldStep, is_step, people_like, solve
 from .victims import SMALLEST_HOSPITAL, TRAINED_REGIONS, Victims
 from .watching import Opened, Watched
 
@@ -117,8 +117,8 @@ def _in_two_groups(victims: Victims) -> Sites:
 
 
 def _of_steps(local: Watched, sums: list[Opened]) -> Misfit:
-    pulls = [Pull.of(each, local.results["scaling"]) for each in sums if is_step(each.asked)]
-    return PullsMisfit(pulls, len(local.study.panels[0].regions), doubt=1e-5)
+    steps = [WeiszfeldStep.of(each, local.results["scaling"]) for each in sums if is_step(each.asked)]
+    return StepsMisfit(steps, len(local.study.panels[0].regions), doubt=1e-5)
 
 
 def _usual(victims: Victims, local: Watched) -> Subjects:
