@@ -46,14 +46,14 @@ def test_the_limits():
 
 
 def test_a_researchers_protocol_gets_the_checks_and_the_report(fedcbt, tmp_path, monkeypatch):
-    Path("mine.py").write_text(
+    Path("benched.py").write_text(
         "from fedcbt_secure.secagg import Pairwise\nclass Mine(Pairwise):\n    round_trips = 1\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
     printed = fedcbt(
         "bench",
         "--protocol",
-        "mine:Mine",
+        "benched:Mine",
         "double-mask",
         "--hospitals",
         4,
