@@ -51,6 +51,11 @@ def passing(cells: pd.DataFrame, rule: Rule, options: ReadOptions, *, must_occur
     matches = [_compared(values, found[1], found[2], column) for found in conditions]
     if listed := [each for each in wanted if each not in (found[0] for found in conditions)]:
         matches.append(having(values, listed, column, must_occur=must_occur))
+    # Beside such a text, as beside a top-coded age, numbers are still compared.
+    for found in map(_CONDITION.fullmatch, listed):
+        if found and number_in(found[2]) is not None:
+            numbers = {row: cell for row, cell in values.items() if number_in(cell) is not None}
+            matches[-1] |= _compared(numbers, found[1], found[2], column)
     return set.intersection(*matches) if selects else set(cells.index).difference(*matches)
 
 

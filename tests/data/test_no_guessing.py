@@ -270,6 +270,11 @@ def test_comparisons(options, ids):
     assert read(".", **options).ids == list(ids)
 
 
+def test_a_top_coded_cell_does_not_turn_a_comparison_into_a_label():
+    write("t.csv", f"id,motion,{COLUMNS}\na,0.1,2,1\nb,0.9,2,1\nc,>0.5,2,1\n")
+    assert read(".", exclude=["motion>0.5"]).ids == ["a"] and read(".", select=["motion>0.5"]).ids == ["b", "c"]
+
+
 def test_a_selection_can_pick_a_visit_and_never_compares_text():
     write("t.csv", f"id,visit,{COLUMNS}\na,bl,2,1\na,m12,3,1\nb,m12,4,1\nc,bl,5,1\n")
     assert weights(read(".", select=["visit=m12"]).subjects) == [3, 4]
