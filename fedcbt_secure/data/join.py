@@ -126,8 +126,6 @@ def _match_on(scans: Sequence[Scan], column: pd.Series, name: str) -> _Match:
         rows, rule, doubt = _by_one_rule(names, cells)
         if any(rows):
             break
-    if not rule:  # most ids are ambiguous, and the table would reach only the few that are spelt alike
-        exact = {}
     exactly = {at for at, own in enumerate(ids) if own in exact and (names is ids or people[at] in own)}
     is_loose = any(found for at, found in enumerate(rows) if at not in exactly)
     rows = [exact[ids[at]] if at in exactly else found for at, found in enumerate(rows)]
@@ -172,27 +170,32 @@ _RULES = (
 def _by_one_rule(names: Sequence[str], cells: Sequence[str]) -> tuple[Rows, str, str]:
     """Each name's rows under one rule, that rule, and what made it refuse some.
 
-    It is the strictest that matches over half as many as any, so that a few ids of another form do not decide for all.
+    A looser rule wins only if it matches over twice as many, so neither a few stray ids nor chance decide for all.
     """
-    own_rows, their_rows = cache(lambda key: _rows_by(key, names)), cache(lambda key: _rows_by(key, cells))
+    best: tuple[Rows, str, str] = [[] for _ in names], "", ""
+    for own_key, their_key, rule in _RULES:
+        size = sum(map(bool, best[0]))
+        if 2 * size >= len(names) or (best[2] and not size):
+            break
+        rows, doubt = _by_keys(names, cells, own_key, their_key)
+        if sum(map(bool, rows)) > 2 * size or (doubt and not size):
+            best = rows, rule, doubt
+    return best
 
-    def reach(own_key: Key, their_key: Key) -> int:
-        return sum(len(rows) for key, rows in own_rows(own_key).items() if key in their_rows(their_key))
 
-    most = 1 if 2 * reach(_spelling, _spelling) > len(names) else max(reach(*each[:2]) for each in _RULES)
-    own_key, their_key, rule = next(each for each in _RULES if 2 * reach(*each[:2]) > most or not most)
-    own, theirs = own_rows(own_key), their_rows(their_key)
+def _by_keys(names: Sequence[str], cells: Sequence[str], own_key: Key, their_key: Key) -> tuple[Rows, str]:
+    nobody: Rows = [[] for _ in names]
+    own, theirs = _rows_by(own_key, names), _rows_by(their_key, cells)
     sides, shared = ((names, own), (cells, theirs)), own.keys() & theirs.keys()
     shorter = their_key if own_key is _spelling else own_key
-    for ids, _ in sides if shorter in (_stem, _number) else ():
+    for ids, _ in sides if shared and shorter in (_stem, _number) else ():
         if len(lost := {_lost(name, key) for name in set(ids) if (key := shorter(name))}) > 1:
             letters = listing(sorted(filter(None, lost)), 3)
-            doubt = f" A match without the letters {letters} would be ambiguous. Spell the ids alike."
-            return [[] for _ in names], "", doubt
+            return nobody, f" A match without the letters {letters} would be ambiguous. Spell the ids alike."
     crowded = ((key, {ids[at] for at in rows[key]}) for ids, rows in sides for key in shared if rows[key][1:])
     torn = {key for key, ids in crowded for mark in (person_key, id_prefix) if len(set(map(mark, ids)) - {""}) > 1}
     rows = [[] if (key := own_key(name)) in torn else theirs.get(key, []) for name in names]
-    return rows, rule, f" Only exact ids count for {len(torn):,} that are ambiguous otherwise." * bool(torn)
+    return rows, f" Only exact ids count for {len(torn):,} that are ambiguous otherwise." * bool(torn)
 
 
 def _rows_by(key: Key, names: Sequence[str]) -> dict[str, list[int]]:

@@ -44,6 +44,7 @@ def ages(dataset):
         ("sub-1001004 sub-1001005", "id,age 1001-005,2 1001-004,1", {1: 1, 2: 2}),
         ("1-23 7-70", "id,age 12-3,1 7-70,2", {2: 2}),
         ("Pitt_0050003 Pitt_0050004 50005", "id,age 50003,1 50004,2 50005,3", {1: 1, 2: 2, 3: 3}),
+        ("1 con2 con3 con4", "id,age 1,1 2,2 3,3 4,4", {1: 1}),
         ("P7 P8", "id,age 8,2 7,1", {1: 1, 2: 2}),
         ("7 8", "id,age P008,2 P007,1", {1: 1, 2: 2}),
         ("101_T1w 102_T1w", "id,age 102,2 101,1", {1: 1, 2: 2}),
@@ -247,8 +248,3 @@ def test_hemispheres_of_two_visits_are_not_one_scan():
     write("ages.csv", "id,session,age a,1,60 a,2,70 b,1,50")
     with pytest.raises(DataError, match="differ in 'age'"):
         read(".", repeated="first").column("age")
-
-
-def test_one_exact_id_does_not_hide_that_all_others_are_ambiguous():
-    with pytest.raises(DataError, match="Spell the ids alike"):
-        joined("con1 con2 pat3 pat4 5", "id,QC 1,fail 2,ok 3,fail 4,ok 5,ok", exclude=["QC=fail"])
