@@ -105,16 +105,9 @@ def hospital_bars(records: Records) -> Figure:
         )
         for place, strategy in enumerate(strategies):
             axes.bar(np.arange(len(hospitals)) + (place + 0.5) * width - 0.4, means[place], width, label=strategy)
-        axes.set_xticks(
-            range(len(hospitals)),
-            [shortened(name, 14) for name in hospitals],
-            rotation=90 * (len(hospitals) > 4),
-        )
-        axes.set(
-            title=shortened(population),
-            ylabel="FD on test subjects",
-            ylim=(0.95 * means.min(), 1.01 * means.max()),
-        )
+        names, limits = [shortened(name, 14) for name in hospitals], (0.95 * means.min(), 1.01 * means.max())
+        axes.set_xticks(range(len(hospitals)), names, rotation=90 * (len(hospitals) > 4))
+        axes.set(title=shortened(population), ylabel="FD on test subjects", ylim=limits)
     _legend(figure, panels[0])
     return figure
 
@@ -128,12 +121,8 @@ def roc_curves(curves: Mapping[str, Sequence[Sequence[float]]], epsilon: float, 
         style = "-." if variants.index(variant) else "-"
         axes.plot(false_positives, true_positives, style, color=f"C{targets.index(target)}", label=name)
     rates = np.logspace(-3, 0, 100)
-    axes.plot(
-        rates,
-        np.minimum(1, np.exp(min(epsilon, 50)) * rates + delta),
-        "k--",
-        label=f"bound at epsilon {epsilon:.3g}",
-    )
+    bound = np.minimum(1, np.exp(min(epsilon, 50)) * rates + delta)
+    axes.plot(rates, bound, "k--", label=f"bound at epsilon {epsilon:.3g}")
     axes.plot(rates, rates, ":", color="grey", label="guessing")
     axes.set(xscale="log", yscale="log", xlim=(1e-3, 1), ylim=(1e-3, 1.1))
     axes.set(xlabel="false-positive rate", ylabel="true-positive rate")
@@ -156,14 +145,8 @@ def sweep(records: Records, x: str, series: Sequence[str], measures: Sequence[st
     for axes, measure in zip(panels, measures, strict=True):
         for name, points in lines.items():
             errors = [point.get(f"{measure}_ci") or 0 for point in points]
-            axes.errorbar(
-                [p[x] for p in points],
-                [p[measure] for p in points],
-                errors,
-                marker="o",
-                capsize=2,
-                label=name,
-            )
+            across, up = ([point[column] for point in points] for column in (x, measure))
+            axes.errorbar(across, up, errors, marker="o", capsize=2, label=name)
         axes.set(xlabel=x.replace("_", " "), ylabel=measure.replace("_", " "))
         if min(_distinct(records, x)) > 0:
             axes.set_xscale("log")

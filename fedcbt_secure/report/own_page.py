@@ -58,7 +58,7 @@ def save_sites_page(fits: Sequence[OwnFit], folder: Path) -> Path:
             by_contrast.setdefault(each.name, {})[fit.hospital] = each
     for number, (name, sites) in enumerate(by_contrast.items(), 1):
         strongest = _leading(next(iter(sites.values()))).nsmallest(_MOST_FORESTS, "p")
-        panels = {f"{measure_label(row)}": _forest(row, sites) for _, row in strongest.iterrows()}
+        panels = {measure_label(row): _forest(row, sites) for _, row in strongest.iterrows()}
         page.add("heading", f"Contrast {name}")
         caption = "The measures with the strongest evidence: each hospital's own effect, with its 95% interval."
         page.figure("forest" + f"-{number}" * (number > 1), caption, forests, panels, "effect", len(sites))
@@ -79,22 +79,18 @@ def _listed(row: pd.Series) -> dict[str, object]:
     return {
         "the study's strongest evidence": measure_label(row),
         "effect in the study": with_interval(row["effect"], row["low"], row["high"]),
-        "effect here": with_interval(*_own_interval(row)),
+        "effect here": with_interval(*_interval(row)),
         "subjects here": int(row["own_subjects"]),
     }
 
 
-def _own_interval(row: pd.Series) -> tuple[float, float, float]:
-    return _interval(row["own_effect"], row["own_se"])
-
-
-def _interval(effect: float, se: float) -> tuple[float, float, float]:
-    return effect, effect - 1.96 * se, effect + 1.96 * se
+def _interval(row: pd.Series, effect: str = "own_effect", se: str = "own_se") -> tuple[float, float, float]:
+    return row[effect], row[effect] - 1.96 * row[se], row[effect] + 1.96 * row[se]
 
 
 def _forest(pooled: pd.Series, sites: dict[str, OwnContrast]) -> list[tuple[str, float, float, float]]:
     return [
-        *((site, *_own_interval(each.rows.loc[pooled.name])) for site, each in sites.items()),
+        *((site, *_interval(each.rows.loc[pooled.name])) for site, each in sites.items()),
         ("fixed effect", pooled["effect"], pooled["low"], pooled["high"]),
-        ("random effects", *_interval(pooled["effect_random"], pooled["se_random"])),
+        ("random effects", *_interval(pooled, "effect_random", "se_random")),
     ]

@@ -22,7 +22,6 @@ Kind = Literal[
     "lead",  # the one sentence to take away
     "text",
     "quote",  # prose to be copied
-    "warning",
     "list",
     "links",  # pairs of text and a relative path
     "facts",  # pairs of a name and a value

@@ -39,15 +39,17 @@ def save_patient_page(
     page = Page(None, shortened(summary["subject"], 60), _FOR_RESEARCH, subtitle=subtitle, cautions=cautions)
     prominence = deviations.prominence(slice(row, row + 1))[0]
     findings = np.argsort(-prominence, kind="stable")[: min(_FINDINGS, summary["measures"])]
+    regions = norms.measures.assign(z=deviations.z[row]).dropna()
+    regions = regions[(regions["view"] != OUTCOME) & (regions["other_region"] == "")]
     page.add("lead", _lead(deviations, row, summary, findings))
     if len(findings):
         page.table([_finding(deviations, row, place) for place in findings])
-        _add_cortex(page, contents, deviations, row, findings)
+        _add_cortex(page, contents, regions, norms.measures["view"][findings])
         caption = "The person among people like them: the median, and the bands that hold 50% and 95%."
         page.figure("curves", caption, centile_charts, _charts(deviations, row, person, findings[:_CURVES]))
     distances = summary.filter(like="distance_").dropna()
     listed = listing((f"{name.removeprefix('distance_')} {value:.2f}" for name, value in distances.items()), 8)
-    page.add("text", " ".join([_levels(deviations, row), f"Distance to each template: {listed}.", scanner_note]))
+    page.add("text", " ".join([_levels(regions), f"Distance to each template: {listed}.", scanner_note]))
     write_atomically(path, page.html(is_one_sheet=True), private=True)
     return path
 
@@ -76,27 +78,22 @@ def _finding(deviations: Deviations, row: int, place: int) -> dict[str, object]:
     }
 
 
-def _levels(deviations: Deviations, row: int) -> str:
-    table = deviations.norms.measures.assign(z=deviations.z[row]).dropna()
-    means = table[(table["view"] != OUTCOME) & (table["other_region"] == "")].groupby("view", sort=False)["z"].mean()
+def _levels(regions: pd.DataFrame) -> str:
+    means = regions.groupby("view", sort=False)["z"].mean()
     listed = listing((f"{view} {z:+.1f}" for view, z in means.items()), 8)
     return f"Mean z over all regions: {listed}. Findings are ranked by their distance from that." * bool(len(means))
 
 
-def _add_cortex(page: Page, contents: Contents, deviations: Deviations, row: int, findings: np.ndarray) -> None:
+def _add_cortex(page: Page, contents: Contents, regions: pd.DataFrame, first_views: pd.Series) -> None:
     """The views of the first findings come first, and no more than fit on the sheet."""
-    table = deviations.norms.measures.assign(z=deviations.z[row]).dropna()
-    regions = table[(table["view"] != OUTCOME) & (table["other_region"] == "")]
     if contents.parcellation is None or regions.empty:
         return
-    views = [
-        view for view in dict.fromkeys([*table["view"][findings], *regions["view"]]) if view in set(regions["view"])
-    ]
-    rows = {
+    patches = {
         view: [Patch(each.hemisphere, each.region, each.z, abs(each.z) > USUAL_Z) for each in own.itertuples()]
-        for view in views[:_PAINTED_VIEWS]
-        for own in [regions[regions["view"] == view]]
+        for view, own in regions.groupby("view", sort=False)
     }
+    views = [view for view in dict.fromkeys([*first_views, *patches]) if view in patches]
+    rows = {view: patches[view] for view in views[:_PAINTED_VIEWS]}
     caption = " ".join(["Each region's z. Those outside the usual 95% are outlined.", *contents.notes_on_places])
     page.figure("cortex", caption, cortex, rows, contents.parcellation, "z", (-_DARKEST_Z, _DARKEST_Z))
 

@@ -1,6 +1,6 @@
 """People held against a finished study: `fedcbt score`. It reads files, and sends nothing."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -86,13 +86,18 @@ def score(
     Example: `score("result", "patients.csv", reference="controls.csv").table`
     """
     contents = _contents_of(result)
-    norms, reading = contents.norms, _Reading.of(contents, covariates or {}, outcomes or {}, site_column)
+    norms, site = contents.norms, {_SITE: site_column} if site_column else {}
+    covariates = _columns(contents, "covariate", norms.variables if norms else (), covariates or {}) | site
+    outcomes = _columns(contents, "outcome", norms.about.outcomes if norms else (), outcomes or {})
     _require_effect(norms, reference, site_column, pages, out)
-    people, notes, deviations = reading.people(data), list(contents.cautions), None
+    people, notes, deviations = _people(data, contents, covariates, outcomes), list(contents.cautions), None
     columns: dict[str, object] = {"subject": people.ids}
     if norms:
         own = None if isinstance(result, StudyResult) else read_own_offsets(Path(result), contents.summary.fingerprint)
-        controls = None if reference is None else reading.controls(reference)
+        try:
+            controls = None if reference is None else _people(reference, contents, covariates, outcomes)
+        except DataError as fault:
+            raise DataError(f"In the reference: {fault}") from None
         deviations, scanner_notes = _deviations(norms, people, controls, own)
         notes += [*scanner_notes.values(), *_range_notes(deviations)]
         columns |= deviations.summary()
@@ -116,42 +121,19 @@ def score(
     return scores
 
 
-@dataclass(frozen=True)
-class _Reading:
-    """The columns that the study needs, under the data's names."""
+def _columns(contents: Contents, what: str, needed: Iterable[str], given: Mapping[str, str]) -> dict[str, str]:
+    """The covariates or outcomes that the norms need, each with the data's name for it."""
+    known = contents.summary.settings.get(f"{what}s")
+    for name in given.keys() - set(known := known if isinstance(known, tuple) else ()):
+        raise SettingsError(f"The study has no {what} {shown(name)}. {suggestion(name, map(str, known))}")
+    return {name: given.get(name, name) for name in needed}
 
-    contents: Contents
-    covariates: dict[str, str]
-    outcomes: dict[str, str]
 
-    @classmethod
-    def of(
-        cls, contents: Contents, covariates: Mapping[str, str], outcomes: Mapping[str, str], site: str | None
-    ) -> "_Reading":
-        def columns(what: str, needed: Sequence[str], given: Mapping[str, str]) -> dict[str, str]:
-            known = contents.summary.settings.get(f"{what}s")
-            for name in given.keys() - set(known := known if isinstance(known, tuple) else ()):
-                raise SettingsError(f"The study has no {what} {shown(name)}. {suggestion(name, map(str, known))}")
-            return {name: given.get(name, name) for name in needed}
-
-        norms = contents.norms
-        return cls(
-            contents,
-            columns("covariate", list(norms.variables) if norms else (), covariates) | ({_SITE: site} if site else {}),
-            columns("outcome", norms.about.outcomes if norms else (), outcomes),
-        )
-
-    def people(self, source: Source) -> People:
-        contents, data = self.contents, read(source) if isinstance(source, str | Path) else source
-        panels = {each.summary.hemisphere: each.summary.regions for each in contents.populations}
-        panels = contents.norms.about.panels if contents.norms else panels
-        return People.of(data, panels, contents.summary, self.covariates, self.outcomes)
-
-    def controls(self, source: Source) -> People:
-        try:
-            return self.people(source)
-        except DataError as fault:
-            raise DataError(f"In the reference: {fault}") from None
+def _people(source: Source, contents: Contents, covariates: Mapping[str, str], outcomes: Mapping[str, str]) -> People:
+    data = read(source) if isinstance(source, str | Path) else source
+    panels = {each.summary.hemisphere: each.summary.regions for each in contents.populations}
+    panels = contents.norms.about.panels if contents.norms else panels
+    return People.of(data, panels, contents.summary, covariates, outcomes)
 
 
 def _contents_of(result: str | Path | StudyResult) -> Contents:

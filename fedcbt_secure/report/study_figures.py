@@ -1,7 +1,5 @@
 """A study's figures, with their captions. Only a page that has figures imports this, and matplotlib with it."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 
@@ -70,7 +68,8 @@ def _on_cortex(page: Page, contents: Contents, rows: pd.DataFrame, file: str, co
     caption = f"Effect size {what}; red is {red}. {marked}"
     if len(patches) < rows["view"].nunique():
         caption += f" These are the {len(patches)} views with the strongest evidence."
-    _cortex(page, contents, file, caption, patches, "effect size d", (-reach, reach))
+    caption = " ".join([caption, *contents.notes_on_places])
+    page.figure(file, caption, cortex, patches, contents.parcellation, "effect size d", (-reach, reach))
 
 
 def templates(page: Page, contents: Contents) -> None:
@@ -140,17 +139,5 @@ def _edge_weights(page: Page, contents: Contents) -> None:
     caption = "Each region's mean edge weight. In a morphological network, a heavy region is unlike the others."
     if len(patches) < len(contents.groups):
         caption += f" These are the first {len(patches)} groups."
-    _cortex(page, contents, "cortex", caption, patches, "mean edge weight", (np.min(weights), np.max(weights)))
-
-
-def _cortex(
-    page: Page,
-    contents: Contents,
-    file: str,
-    caption: str,
-    patches: dict[str, list[Patch]],
-    label: str,
-    limits: Sequence[float],
-) -> None:
-    caption = " ".join([caption, *contents.notes_on_places])
-    page.figure(file, caption, cortex, patches, contents.parcellation, label, limits)
+    caption, limits = " ".join([caption, *contents.notes_on_places]), (np.min(weights), np.max(weights))
+    page.figure("cortex", caption, cortex, patches, contents.parcellation, "mean edge weight", limits)

@@ -105,16 +105,13 @@ def _add_fit(page: Page, summary: PopulationSummary) -> None:
                 [{"method": name, "FD": fd, "over direct": f"{fd / direct - 1:+.2%}"} for name, fd in distances.items()]
             )
     if privacy := summary.privacy:
+        error = privacy.template_error or 0
+        left = f"DP noise leaves the template off by about {error:.1%} of the mean edge weight. " * bool(error)
         page.add(
             "text",
-            (
-                f"DP noise leaves the template off by about {error:.1%} of the mean edge weight. "
-                if (error := privacy.template_error)
-                else ""
-            )
-            + f"Before denoising, each edge had noise of {privacy.edge_noise:.1%} of the mean edge weight. "
+            f"{left}Before denoising, each edge had noise of {privacy.edge_noise:.1%} of the mean edge weight. "
             f"The divisors are uncertain by about {privacy.divisor_relative_error:.0%}. "
-            "Under DP no subjects are kept back to validate, so the DGN has no learning curve.",
+            "Under DP there are no validation subjects, so the DGN has no learning curve.",
         )
 
 

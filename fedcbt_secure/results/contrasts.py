@@ -16,9 +16,8 @@ from ..learning.regression import Array
 from ..text import listing
 from .summary import PLURALS, ContrastSummary, Kind
 
-LABELS = ["hemisphere", "kind", "view", "region", "other_region"]
 COLUMNS = [
-    *LABELS,
+    *("hemisphere", "kind", "view", "region", "other_region"),
     *("effect", "se", "low", "high", "d", "p", "q", "contrast", "i2", "p_heterogeneity"),
     *("subjects", "effect_random", "se_random", "p_random", "q_random", "tau2", "falls_without", "f", "df", "df_resid"),
 ]

@@ -23,6 +23,7 @@ from .people import People
 Array = np.ndarray
 
 USUAL_Z = 1.96
+_NUMBERS = ("value", "expected", "z", "centile")
 _MOST_CELLS = 2**27
 # Ventricles can be ten times the usual size. Millilitres are a thousand times cubic millimetres.
 _OTHER_UNITS = 30
@@ -156,12 +157,8 @@ class Deviations:
 
         values, expected, z = (each[rows][:, self.scored] for each in (self.sample.values, self.expected, self.z))
         steps = 10 ** (4 - np.floor(self.norms.curves.log_spread[0, self.scored] / np.log(10)))
-        return np.dstack([values, (expected * steps).round() / steps, z.round(4), (100 * ndtr(z)).round(4)]).reshape(
-            -1, 4
-        )
-
-
-_NUMBERS = ("value", "expected", "z", "centile")
+        columns = [values, (expected * steps).round() / steps, z.round(4), (100 * ndtr(z)).round(4)]
+        return np.dstack(columns).reshape(-1, len(_NUMBERS))
 
 
 def distances_to(templates: Sequence[Array], subjects: Subjects, divisors: Array) -> Array:

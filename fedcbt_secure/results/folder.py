@@ -24,15 +24,14 @@ from .tables import read_table, table_bytes
 SUMMARY = "summary.json"
 CONTRAST, PARTICIPANTS, _VIEW_MEANS = "contrast.csv", "participants.csv", "view_means.npy"
 OWN_PAGE, SITES_PAGE = "this-hospital.html", "hospitals.html"
-_PAGES = (OWN_PAGE, SITES_PAGE, "report.html")
 _TEMPLATES = ("template.npy", "template.csv", "direct.npy")
-_FILES = (*_TEMPLATES, _VIEW_MEANS, CONTRAST, PARTICIPANTS, NORMS, "model.safetensors", *_PAGES, SUMMARY)
-_FIGURES = [
-    f"figures/{name}.{kind}"
-    for names in ("template templates views cortex circle learning schedule", "contrast* outcomes* forest* norms*")
-    for name in names.split()
-    for kind in ("svg", "png")
-]
+_FIGURES = "template templates views cortex circle learning schedule predictor contrast* outcomes* forest* norms*"
+# As patterns. The summary is removed first, so that no half of a result passes for a whole one.
+_WRITTEN = (
+    *(SUMMARY, "report.html", OWN_PAGE, SITES_PAGE, *_TEMPLATES, _VIEW_MEANS, CONTRAST, PARTICIPANTS, NORMS),
+    *("model.safetensors", "predictor*.safetensors", "findings-*.npy"),
+    *(f"figures/{name}.{kind}" for name in _FIGURES.split() for kind in ("svg", "png")),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,9 +96,7 @@ def read_result(path: Path) -> Saved:
             f"{listing(population_folders(folder).values())}."
         )
     template, direct = (_read_array(folder / name, summary) for name in ("template.npy", "direct.npy"))
-    if not template.shape == direct.shape == (len(summary.regions),) * 2 or not all(
-        map(_is_network, (template, direct))
-    ):
+    if not all(each.shape == (len(summary.regions),) * 2 and _is_network(each) for each in (template, direct)):
         raise StorageError(f"The templates in {folder} do not fit its summary. Restore the folder from a copy.")
     findings = {name: _read_array(folder / _file_of(name), summary) for name in summary.findings_from}
     means = _read_array(folder / _VIEW_MEANS, summary) if summary.view_means_from else None
@@ -201,15 +198,5 @@ def _clear(folder: Path) -> None:
     except StorageError:
         earlier = []
     for place in (*earlier, folder):
-        for path in [
-            path
-            for pattern in (
-                *reversed(_FILES),
-                *_FIGURES,
-                "findings-*.npy",
-                "predictor*.safetensors",
-                "figures/predictor.*",
-            )
-            for path in place.glob(pattern)
-        ]:
+        for path in [path for pattern in _WRITTEN for path in place.glob(pattern)]:
             path.unlink(missing_ok=True)

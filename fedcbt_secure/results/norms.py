@@ -146,11 +146,10 @@ class Norms:
             return self.terms({name: np.broadcast_to(each, len(ages)) for name, each in (fixed | levels).items()})
 
         def mean_change(name: str) -> Array:
-            return np.mean([at(first | {name: place}) for place in range(len(self.variables[name].levels))], 0) - at(
-                first
-            )
+            return np.mean([at(first | {name: place}) for place in range(len(self.variables[name].levels))], 0) - base
 
-        return at(first) + sum(map(mean_change, mixed))
+        base = at(first)
+        return base + sum(map(mean_change, mixed))
 
     def values_at(self, terms: Array, z: Sequence[float], measures: Array, offsets: Offsets | None = None) -> Array:
         """[z, n, measures], in the measures' own units. Without `offsets`, at the average scanner."""

@@ -61,13 +61,7 @@ class TrainedPredictor:
         return {name: safetensors.numpy.save(each, {"format_version": "1"}) for name, each in contents.items() if each}
 
     @checked(data=["subjects"])
-    def predict(
-        self,
-        subjects: Data,
-        *,
-        model: str | Path | type | None = None,
-        device: str = "cpu",
-    ) -> pd.DataFrame:
+    def predict(self, subjects: Data, *, model: str | Path | type | None = None, device: str = "cpu") -> pd.DataFrame:
         """The columns `subject` and `prediction`, and for a category `probability_LEVEL` for each level.
 
         Args:

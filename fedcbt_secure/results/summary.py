@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from ..analyses.measures import Kind
+from ..learning.estimates import LEVEL as LEVEL
 from .consent import PrivacyAccount
 
 FORMAT = 3
@@ -16,7 +17,6 @@ PLURALS: dict[Kind, str] = {
     "asymmetry": "asymmetries",
     "outcome": "outcomes",
 }
-LEVEL = 0.05  # the false discovery rate
 Names = tuple[str, ...]
 Size = Annotated[float, msgspec.Meta(ge=0)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**31)]

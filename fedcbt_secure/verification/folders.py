@@ -293,12 +293,8 @@ def _checksum_faults(summary: Path, recomputed: Path) -> Iterator[str]:
     except StorageError as fault:
         yield str(fault)
         return
-    files = (summary.parent / name for name in read_json(recomputed, FORMAT)["checksums"])
-    due = {
-        path.relative_to(summary.parent).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
-        for path in files
-        if path.is_file()
-    }
+    paths = {name: summary.parent / name for name in read_json(recomputed, FORMAT)["checksums"]}
+    due = {name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in paths.items() if path.is_file()}
     if stated != due:
         wrong = [name for name in due if not isinstance(stated, dict) or stated.get(name) != due[name]]
         yield f"{summary}: its checksums are not those of {listing(wrong) or 'the files beside it'}."
