@@ -65,7 +65,10 @@ def show_result(result: "StudyResult") -> None:
             say(f"FD of {name} on the test subjects: {held_out['template']:.4g}{beside}.")
     if summary.participants:
         about = "about " if summary.privacy else ""
-        totals = (f"{about}{each.subjects:,} in {each.group}" for each in summary.participants)
+        counts = {
+            each.group: f"{about}{each.subjects:,}" for each in summary.participants if each.subjects or not about
+        }
+        totals = (f"{counts.get(each.group, 'too few to count')} in {each.group}" for each in summary.participants)
         say(f"Subjects: {listing(totals, len(summary.participants))}.")
     contents = Contents.of(result)
     for sentence in filter(None, [shares_of_views(contents), *(what_was_found(contents) if summary.contrasts else ())]):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -58,7 +59,7 @@ def clipped_gradients(parts: Parts) -> Array:
     rows[~np.isfinite(np.einsum("ij,ij->i", rows, rows))] = 0
     weights = torch.nn.Parameter(torch.zeros(rows.shape[1], dtype=torch.float64))
     optimiser = DPOptimizer(
-        torch.optim.SGD([weights], lr=0),
+        SimpleNamespace(param_groups=[{"params": [weights]}]),  # it takes no step, and torch's own import a compiler
         noise_multiplier=0,
         max_grad_norm=CLIP_NORM,
         expected_batch_size=None,

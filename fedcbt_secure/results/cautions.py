@@ -65,7 +65,7 @@ def _absences(study: Study, outcome: Outcome) -> Iterator[str]:
     lacking: dict[tuple[str, ...], list[str]] = {}
     for planned in study.plan:
         if planned.name not in outcome.results:
-            yield f"The analysis '{planned.name}' has no result, since a cohort was dropped in the middle of the study."
+            yield f"The analysis '{planned.name}' has no result: the coordinator ended it, as when a cohort is dropped."
         elif absent := tuple(
             name for name in study.names if name not in outcome.hospitals.get(planned.name, study.names)
         ):

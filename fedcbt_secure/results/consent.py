@@ -121,14 +121,17 @@ def _who_sees(study: Study) -> list[str]:
         seen,
         "Every hospital sees the same sums as the coordinator.",
         "The coordinator also sees who is connected, and when each hospital replies.",
+        "If a hospital stops at a check of its own data, such as that on units, the coordinator learns at which.",
     ]
 
 
 def _checks(study: Study) -> list[str]:
     checks = [
-        "It checks every sum that the coordinator opens, and works out each question and the result for itself. "
-        "A coordinator that acts alone can neither choose a question nor hand out a false result."
+        "It checks every sum that the coordinator opens, and works out each question and the result for itself. A "
+        "coordinator that acts alone can withhold a result, but can neither choose a question nor falsify a sum."
     ]
+    if study.settings.is_private:
+        checks.append("The coordinator denoises the templates. Each hospital checks that they stay within the noise.")
     if not study.coverage.is_complete:
         checks.append("It goes on only if, in each cohort, every view and group is held by none or by at least three.")
     if not study.settings.is_private:
@@ -145,7 +148,7 @@ def _what_breaks(study: Study) -> list[str]:
         return [
             f"The stated epsilon holds if the coordinator and up to {study.settings.colluders} of the hospitals share "
             "all they know. If more do, the larger epsilon below holds.",
-            "A coordinator with one hospital on its side can falsify the result, but not weaken epsilon.",
+            "A coordinator with one hospital on its side can falsify the result.",
             "A person whose data is at two hospitals counts as two subjects, and is protected less.",
         ]
     return [
