@@ -1,3 +1,3 @@
 """This release's number."""
 
-__version__ = "0.3.1"
+__version__ = "0.3.0"

@@ -156,7 +156,7 @@ def _regressions(model: Model, scanners: int) -> list[Regression]:
     for panel in range(len(model.study.panels)):
         name, blocks = f"harmonising {panel + 1}", np.arange(len(model.study.views)).repeat(model.size(panel))
         features = Features(name, partial(model.values, panel), blocks)
-        regressions.append(Regression(name, features, formula.width, formula.rows, model.included, scanners))
+        regressions.append(Regression(name, features, formula, model.included, scanners))
     return regressions
 
 

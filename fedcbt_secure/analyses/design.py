@@ -132,7 +132,7 @@ class Design(Analysis):
 
     def _regressions(self, scales: Scales) -> list[Regression]:
         return [
-            Regression(f"terms {number}", _NO_FEATURES, formula.width, formula.scaled(scales).rows, included)
+            Regression(f"terms {number}", _NO_FEATURES, formula.scaled(scales), included)
             for number, (formula, included) in enumerate(self._guarded, 1)
         ]
 

@@ -19,11 +19,12 @@ from ..core.batches import Batch
 from ..core.study import Study
 from ..core.variables import Variable
 from ..errors import SettingsError
+from ..learning.seeded import seeded_uniform
 from ..text import shown, suggestion
-from .factors import Array, Expression, Factor, Level, Power, Scales, Spline, Values
+from .factors import Array, Expression, Factor, Level, Power, Scales, Spline, Values, scale_of
 
 GROUP = "group"
-MOST_COLUMNS, _LONGEST = 64, 1000
+MOST_COLUMNS, _LONGEST, _TYPICAL = 64, 1000, 2000
 _SYNTAX = "Use +, -, * and : between variables, I(age**2), poly(age, 3), log(icv), spline(age, 3) or bs(age, df=4)."
 _NAME = re.compile(r"`([^`]+)`|(?<![\w.])([^\W\d][\w.]*)(?![\w.]|\s*[(=])")
 _ARITHMETIC = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.Pow: np.power}
@@ -113,6 +114,19 @@ class Formula:
     def rows(self, batch: Batch) -> Array:
         """[n, width]."""
         return self.matrix(values_of(batch), len(batch))
+
+    def typical(self) -> Array:
+        """[n, width]: the rows of made-up subjects, with equally common levels and unrelated variables."""
+        values = {}
+        for place, (name, variable) in enumerate(self.variables.items()):
+            draws, (centre, spread) = seeded_uniform(_TYPICAL, "typical", place), scale_of(variable, self.scales)
+            if levels := self.levels_of(name) or range(len(variable.levels)):
+                values[name] = np.array(levels)[draws.argsort() % len(levels)]
+            else:
+                logistic = 0.55 * np.log((draws + 1e-3) / (1.001 - draws))
+                values[name] = np.clip(centre + spread * logistic, variable.low, variable.high)
+        rows = self.matrix(values, _TYPICAL)
+        return rows[np.isfinite(rows).all(axis=1)]
 
     def matrix(self, values: Values, subjects: int) -> Array:
         """[subjects, width], from each variable's numbers or places of levels. NaN where a term is undefined."""

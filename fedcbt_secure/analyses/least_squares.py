@@ -1,7 +1,7 @@
 """Least squares with an intercept for each hospital and common terms, from site-centred X'X, X'Y and squares.
 
     features = Features("regions", values, blocks)
-    regression = Regression("norms", features, formula.width, formula.rows)
+    regression = Regression("norms", features, formula)
     releases = [*features.releases(study, weight), *regression.releases(study, weight)]
     ...
     fit = yield from replace(regression, features=(yield from features.standardised(context))).fit(context)
@@ -11,9 +11,9 @@ is reached in steps, each on the residuals of the last.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,13 +22,17 @@ from ..core.plan import Kind, Release
 from ..core.queries import Array, Context, Outer, OwnSum, Rows, Run, Total, TotalOfOwnSums
 from ..core.study import Study
 from ..learning.estimates import Estimate
-from ..learning.regression import block_means, clipped, inverse, ratio, shrunk, whitening
+from ..learning.regression import block_means, clipped, inverse, near_identity, ratio, shrunk, whitening
 from .features import Features
+from .formula import Formula
+
+Value = TypeVar("Value")
 
 # Rows are clipped at about this many times their usual norm.
 _HEADROOM = 1.3
 _COUNT_WEIGHT = 0.4
 _STEPS = 2
+_LEAST_TYPICAL = 1e-4  # below the variance of the reference level among 32
 _NO_VARIANCE = 1e-13  # of a standardised feature: what rounding leaves of a constant
 _SCATTER = "how far hospitals' means differ"
 # Under DP, each release's part of a regression's weight.
@@ -114,7 +118,8 @@ class Fit:
     """`sums` are of standardised features. Under DP they are estimates, with one X'X for all features.
 
     `own_offsets` gives a hospital's standardised intercepts [sites, F], and `own_sums` its part of exact `sums`. Under
-    DP, `slope_error` and `offset_error` are the variances of a whitened term's coefficient and of an intercept.
+    DP, `slope_error` and `offset_error` are the variances of a whitened term's coefficient and of an intercept, and
+    `last_step` [p, F] is the latest change in those coefficients.
     """
 
     design: Design
@@ -122,6 +127,7 @@ class Fit:
     own_offsets: Callable[[Own], Array]
     own_sums: Callable[[Own], Sums] | None = None
     slope_error: Array | float = 0.0
+    last_step: Array = field(default_factory=lambda: np.zeros((0, 0)))
     offset_error: Array | float = 0.0
 
     @property
@@ -152,17 +158,20 @@ class Fit:
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    """`terms` gives [n, width], and `included` says who is in the model. `name` begins its releases' names.
+    """`included` says who is in the model. `name` begins its releases' names.
 
     With several `sites`, each of a hospital's scanners up to that number has an intercept of its own.
     """
 
     name: str
     features: Features
-    width: int
-    terms: Callable[[Batch], Array]
+    formula: Formula
     included: Callable[[Batch], Array] | None = None
     sites: int = 1
+
+    @property
+    def width(self) -> int:
+        return self.formula.width
 
     def rows(self, batch: Batch) -> tuple[Array, Array]:
         """Each subject's site [n, sites] and terms [n, p]. Both are zero for those left out."""
@@ -170,7 +179,7 @@ class Regression:
         return both[:, : self.sites], both[:, self.sites :]
 
     def _rows(self, batch: Batch) -> Array:
-        terms = self.terms(batch)
+        terms = self.formula.rows(batch)
         is_in = np.isfinite(terms).all(axis=1) & (self.included(batch) if self.included else True)
         sites = np.minimum(batch.scanners, self.sites - 1)[:, None] == np.arange(self.sites)
         return np.where(is_in[:, None], np.hstack([sites, terms]), 0)
@@ -205,16 +214,20 @@ class Regression:
         return [*self.design_releases(study, weight), *own]
 
     def design(self, context: Context) -> Run[Design]:
-        """It reads no brain measure. Under DP the terms are first whitened, so that noise hides none of them."""
+        """It reads no brain measure. Under DP terms are whitened, first as if typical, so that noise hides none."""
         width, sites = self.width, self.sites
+        means, covariance = np.zeros(width), np.eye(width)
+        if context.study.settings.is_private:
+            means = (typical := self.formula.typical()).mean(axis=0)
+            covariance = (typical - means).T @ (typical - means) / len(typical)
         design = Design(
             self,
-            np.zeros(width),
-            np.eye(width),
-            np.eye(width),
+            means,
+            covariance,
+            whitening(covariance, _LEAST_TYPICAL),
             0,
             lambda _: np.zeros(sites),
-            lambda _: np.zeros((sites, width)),
+            lambda _: np.tile(means, (sites, 1)),
         )
         for _ in range(_STEPS * context.study.settings.is_private):
             design = yield from self._whitened(design)
@@ -275,7 +288,7 @@ class Regression:
             return pooled.own_means(own) + (values * between / (between + noise)) @ back
 
         count_noise = kept.noise / _COUNT_WEIGHT / (1 + is_again) ** 0.5
-        return replace(pooled, own_counts=counts, own_means=means, count_noise=count_noise)
+        return replace(pooled, own_counts=_kept(counts), own_means=_kept(means), count_noise=count_noise)
 
     def _whitened(self, design: Design) -> Run[Design]:
         width, size = self.width, _HEADROOM * (self.width + 2)
@@ -292,7 +305,7 @@ class Regression:
         shift = total.values[width**2 : -1] * size / subjects
         if total.noise:
             covariance = gram / subjects - np.outer(shift, shift) * (not design.subjects)
-            step = np.linalg.inv(whitening(covariance, total.noise * size * (width / 2) ** 0.5 / subjects))
+            step = np.linalg.inv(whitening(*near_identity(covariance, total.noise * size / subjects)))
             gram = subjects * step @ step
         gram, means = back @ gram @ back, design.means + shift @ back
         design = replace(design, means=means, gram=gram, whitening=whitening(gram / subjects, 1e-9), subjects=subjects)
@@ -330,10 +343,8 @@ class Regression:
 
         kept_gaps = yield self._query(OwnSum, "own gaps", (sites * width + len(first)) * (gaps + 1), gap_rows)
 
+        @_kept
         def own_fit(own: Own) -> tuple[Sums, Array, Array]:
-            return own.once(kept_gaps, lambda: centred(own))
-
-        def centred(own: Own) -> tuple[Sums, Array, Array]:
             """With the means of the features [sites, F], and of the terms [sites, p, K] where each is present."""
             present, sums, products, squares = own_parts(own)
             lost = own[kept_gaps].reshape(-1, gaps + 1)
@@ -360,7 +371,7 @@ class Regression:
             term_means = term_means[..., which] + design.own_means(own)[..., None]
             return means - np.einsum("saf,af->sf", term_means, sums.coefficients)
 
-        return Fit(design, sums, lambda own: own.once(kept, lambda: own_offsets(own)), lambda own: own_fit(own)[0])
+        return Fit(design, sums, _kept(own_offsets), lambda own: own_fit(own)[0])
 
     def _in_steps(self, design: Design) -> Run[Fit]:
         count, shares = len(self.features), self.features.shares * np.ones(len(self.features))
@@ -391,11 +402,16 @@ class Regression:
         steps = [
             shrunk(each * gain, total.noise * gain, self.features.blocks) for each in total.values.reshape(-1, count)
         ]
-        slopes = design.whitening @ np.reshape(steps[1:], (width, count)) * spreads
-        shift = steps[0] * spreads - design.means @ slopes
+        white = np.reshape(steps[1:], (width, count)) * spreads
+        slopes = design.whitening @ white
+
+        def own_offsets(own: Own) -> Array:
+            # Slopes within sites must move no site's mean, or one that hardly varies there would move it far.
+            return fit.own_offsets(own) + steps[0] * spreads - design.own_means(own) @ slopes
+
         sums = replace(fit.sums, products=design.gram @ (fit.sums.coefficients + slopes))
         error = 0.7 * np.minimum(total.noise * gain, 1) ** 2 * spreads**2  # the step before knew something too
-        return replace(fit, sums=sums, own_offsets=lambda own: fit.own_offsets(own) + shift, slope_error=error)
+        return Fit(design, sums, _kept(own_offsets), None, error, fit.offset_error, white)
 
     def _with_offsets(self, fit: Fit) -> Run[Fit]:
         """A site's mean residuals are noisy. Each block's level, and the rest, are shrunk as sites' scatter says."""
@@ -427,7 +443,7 @@ class Regression:
 
         total = yield self._of_own("scatter", count + 1, errors)
         error = total.values[:-1] / total.values[-1]
-        return replace(fit, own_offsets=lambda own: own.once(kept, lambda: own_offsets(own)), offset_error=error)
+        return replace(fit, own_offsets=_kept(own_offsets), offset_error=error)
 
     def _scatter(
         self, release: str, length: int, own_means: Callable[[Own], tuple[Array, Array]], counts: Callable[[Own], Array]
@@ -483,3 +499,8 @@ class Regression:
 
     def _of_own(self, release: str, length: int, values: Callable[[Own], Array]) -> TotalOfOwnSums:
         return TotalOfOwnSums(release=f"{self.name}: {release}", length=length, values=values)
+
+
+def _kept(compute: Callable[[Own], Value]) -> Callable[[Own], Value]:
+    """Each hospital computes it once."""
+    return lambda own: own.once(compute, lambda: compute(own))

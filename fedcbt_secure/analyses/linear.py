@@ -161,8 +161,7 @@ class Linear(Analysis):
 
 
 def _regression(model: Model, features: Features, scales: Scales) -> Regression:
-    formula = model.formula.scaled(scales)
-    return Regression(model.name, features, formula.width, formula.rows, model.subset.included)
+    return Regression(model.name, features, model.formula.scaled(scales), model.subset.included)
 
 
 def _lost(formula: Formula, scales: Scales, fit: Fit) -> list[str]:

@@ -181,7 +181,7 @@ class Norms(Analysis):
 
 def _regression(model: Model) -> Regression:
     features = Features("measures", model.values, model.blocks)
-    return Regression("first fit", features, model.formula.width, model.formula.rows, model.included)
+    return Regression("first fit", features, model.formula, model.included)
 
 
 def _ages_seen(model: Model) -> Run[tuple[float, float]]:

@@ -26,7 +26,11 @@ _OWN_WEIGHTS, _PLENTY = (0.01, 0.5), 16
 _COMMON = 0.3
 # A damped residual's mean square; and, for forecasts, a site's leftover variance and a row's mean square.
 _USUAL_SQUARE, _USUAL_LEFTOVER, _USUAL_FILL = 0.55, 0.2, 0.45
+_MOST_STEPS, _LEFT_BY_A_STEP = 5, 0.5
 _SURE, _FAR, _COUNT_WEIGHT = 3.0, 5.0, 0.25
+
+# Gives each subject's weights [n, q] in a contrast, of norm at most 1.
+Weights = Callable[[Batch], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +47,8 @@ def score_releases(name: str, regression: Regression, rows: int, epsilon: float,
     # With few measures or much budget, effects are sure, and the noise that is left is that of their errors.
     moments = float(np.clip(0.25 * epsilon / count, _WEIGHTS["moments"], 0.5))
     weights = _WEIGHTS | {"moments": moments, "own effects": _OWN_WEIGHTS[epsilon >= _PLENTY] * (rows == 1)}
+    steps = {"balance": _balancing_steps(regression.width - rows)}
+    weights["balance"] *= steps["balance"]
     contents: dict[str, tuple[Any, str, int]] = {
         "balance": ("total", "how a contrast's weights go with the other terms", rows * regression.width),
         "centre": ("own sum", "the mean of a contrast's weights", rows + 1),
@@ -56,12 +62,18 @@ def score_releases(name: str, regression: Regression, rows: int, epsilon: float,
             kind=kind,
             what=what,
             values=values,
+            steps=steps.get(part, 1),
             weight=weight * weights[part] / sum(weights.values()),
             seconds=regression.features.seconds,
         )
         for part, (kind, what, values) in contents.items()
         if weights[part]
     ]
+
+
+def _balancing_steps(others: int) -> int:
+    """The more other terms there are, the less is known of X'X, and the less one step achieves."""
+    return min(1 + others // 3, _MOST_STEPS)
 
 
 def expected_noise(study: Study, name: str, features: int, rows: int) -> float:
@@ -92,7 +104,7 @@ class ScoreStep:
 
     def run(self) -> Run[Estimates]:
         fit, q, count = self._fit, len(self._matrix), len(self._sizes)
-        weights, imbalance = yield from self._weights()
+        weights, leftover, site_noise = yield from self._weights()
 
         def scores(batch: Batch) -> tuple[Array, Array, Array]:
             """The clipped weights [n, q], the standardised residuals [n, F], and those damped and over the radius."""
@@ -108,13 +120,11 @@ class ScoreStep:
         total = yield self._query(Total, "effects", q * count, rows)
         sums, noise = self._undamped(total.values.reshape(q, count), total.noise)
         start, shares = self._matrix @ fit.sums.coefficients, fit.features.shares
-        # What the first fit's errors and the sites' leftover means add, where weights are not quite balanced.
-        leftover = imbalance[0] ** 2 * fit.slope_error + self._hospitals * imbalance[1] ** 2 * fit.offset_error
         noise = noise + leftover * (shares / self._spreads) ** 2
         # Sites' leftover means are in the residuals, but cancel in the sum. Their estimate is rough, so half stays.
         variances = variances * (1 - np.minimum(0.5 * fit.offset_error / self._spreads**2, 0.25))
         least = np.linalg.svd(slope, compute_uv=False)[-1]
-        is_known = least > _SURE * (slope_noise**2 + self._hospitals * imbalance[1] ** 2) ** 0.5
+        is_known = least > _SURE * (slope_noise**2 + self._hospitals * site_noise**2) ** 0.5
         gain = self._back @ np.linalg.pinv(slope)
 
         def estimate(sums: Array, part: float, noise: Array) -> Estimate:
@@ -153,44 +163,59 @@ class ScoreStep:
         is_clear = is_known and own_noise.mean() < variances.mean() / self._hospitals
         return Estimates(pooled, at, without) if is_clear else Estimates(pooled)
 
-    def _weights(self) -> Run[tuple[Callable[[Batch], Array], tuple[float, float]]]:
-        """Each subject's weights [n, q] of norm at most 1, and the noise of their sums: with terms, at a site."""
-        design, q, width = self._fit.design, *self._matrix.shape
-        radius, share = 1.2 * (width + 1) ** 0.5, (1 - _COUNT_WEIGHT**2) ** 0.5
+    def _weights(self) -> Run[tuple[Weights, Array, float]]:
+        """The weights, the variance [F] that they let through of the first fit's errors, and a site's sum's noise."""
+        fit, design, q, width = self._fit, self._fit.design, *self._matrix.shape
+        radius = 1.2 * (width + 1) ** 0.5
 
-        def bounded(batch: Batch) -> tuple[Array, Array]:
+        def bounded(batch: Batch) -> Array:
             # Subjects very far out in some term fade, since no clipped sum could balance them.
             squares = ((design.centred(batch)[1] @ design.whitening) ** 2).sum(axis=1, keepdims=True)
-            kept = 1 / np.maximum(1, squares / (_FAR * radius) ** 2)
-            return clipped(self._tested(batch), self._reach * q**0.5) * kept, design.regression.rows(batch)[0]
+            return clipped(self._tested(batch), self._reach * q**0.5) / np.maximum(1, squares / (_FAR * radius) ** 2)
 
-        def centre_rows(batch: Batch) -> list[Array]:
-            weights, is_in = bounded(batch)
-            return [share * weights, _COUNT_WEIGHT * is_in]
+        weights: Weights = bounded
+        for _ in range(_balancing_steps(width - q) - 1):
+            weights, *_ = yield from self._balanced(weights, radius)
+        weights, site_noise = yield from self._centred(weights)
+        weights, imbalance, noise = yield from self._balanced(weights, radius)
+        leftover = noise**2 * (width - q) * fit.slope_error + self._hospitals * site_noise**2 * fit.offset_error
+        # With X'X known only roughly, a step leaves a part of the error that it met, in the weights as in the fit.
+        return weights, leftover + ((_LEFT_BY_A_STEP * imbalance @ fit.last_step) ** 2).mean(axis=0), site_noise
 
-        kept = yield self._query(OwnSum, "centre", q + 1, centre_rows)
+    def _centred(self, weights: Weights) -> Run[tuple[Weights, float]]:
+        """Weights that add up to nothing at each hospital, but for a noise of this size."""
+        design, share = self._fit.design, (1 - _COUNT_WEIGHT**2) ** 0.5
+
+        def rows(batch: Batch) -> list[Array]:
+            return [share * clipped(weights(batch), 1), _COUNT_WEIGHT * design.regression.rows(batch)[0]]
+
+        kept = yield self._query(OwnSum, "centre", len(self._matrix) + 1, rows)
         count_noise = kept.noise / _COUNT_WEIGHT
         trust = design.count_noise**2 / (design.count_noise**2 + count_noise**2)
 
-        def centred(batch: Batch) -> tuple[Array, Array]:
-            (weights, is_in), sums = bounded(batch), batch.own[kept]
+        def centred(batch: Batch) -> Array:
+            sums, is_in = batch.own[kept], design.regression.rows(batch)[0]
             count = trust * sums[-1] / _COUNT_WEIGHT + (1 - trust) * design.own_counts(batch.own)[0]
             centre = sums[:-1] / share / max(count, count_noise)
-            white = design.centred(batch)[1] @ design.whitening
-            return (weights - centre) * is_in / (1 + np.linalg.norm(centre)), white
+            return (clipped(weights(batch), 1) - centre) * is_in / (1 + np.linalg.norm(centre))
 
-        def balance_rows(batch: Batch) -> Outer:
-            weights, white = centred(batch)
-            return Outer(weights, white / radius)
+        return centred, 0.85 * kept.noise / share
 
-        total = yield self._query(Total, "balance", q * width, balance_rows)
+    def _balanced(self, weights: Weights, radius: float) -> Run[tuple[Weights, Array, float]]:
+        """Weights less their regression on the other terms, the products [q, p] behind that, and their noise."""
+        design, q, width = self._fit.design, *self._matrix.shape
+
+        def rows(batch: Batch) -> Outer:
+            return Outer(weights(batch), design.centred(batch)[1] @ design.whitening / radius)
+
+        total = yield self._query(Total, "balance", q * width, rows)
         tested = np.linalg.solve(design.whitening, self._directions)
-        slopes = total.values.reshape(q, width) * radius / design.subjects @ (np.eye(width) - tested @ tested.T)
+        imbalance = total.values.reshape(q, width) * radius @ (np.eye(width) - tested @ tested.T)
 
-        def weights(batch: Batch) -> Array:
-            return clipped(centred(batch)[0] - design.damped(design.centred(batch)[1]) @ slopes.T, 1)
+        def balanced(batch: Batch) -> Array:
+            return clipped(weights(batch) - design.damped(design.centred(batch)[1]) @ imbalance.T / design.subjects, 1)
 
-        return weights, (total.noise * radius * (width - q) ** 0.5, 0.85 * kept.noise / share)
+        return balanced, imbalance, total.noise * radius
 
     def _moments(self, scores: Callable[[Batch], tuple[Array, Array, Array]]) -> Run[tuple[Array, float, Array, Array]]:
         """The rows' slope in the effect [q, q], its noise, the weights' covariance [q, q], and rows' variances [F]."""

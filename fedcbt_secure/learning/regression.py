@@ -30,6 +30,18 @@ def whitening(covariance: Array, floor: float) -> Array:
     return directions / np.sqrt(np.maximum(sizes, floor)) @ directions.T
 
 
+def near_identity(noised: Array, noise: float) -> tuple[Array, float]:
+    """A covariance [p, p] drawn towards the identity, and the least variance that its noise lets it show.
+
+    Eigenvalues keep what stands out of the noise's spectrum, or the share of all of them that noise does not explain.
+    """
+    width, edge = len(noised), noise * (2 * len(noised)) ** 0.5
+    gaps, directions = np.linalg.eigh((noised + noised.T) / 2 - np.eye(width))
+    overall = 1 - noise**2 * width * (width + 1) / 2 / max(gaps @ gaps, 1e-300)
+    gaps *= np.maximum(overall, np.sqrt(np.maximum(1 - edge**2 / np.maximum(gaps**2, 1e-300), 0)))
+    return directions * (1 + gaps) @ directions.T, min(edge / 2, 0.5)
+
+
 def shrunk(values: Array, noise: Array | float, blocks: Array) -> Array:
     """Noised values [F], each drawn towards the mean of its block as far as noise explains their scatter."""
     sizes = np.bincount(blocks)[blocks]
