@@ -5,7 +5,7 @@ from unittest.mock import patch
 import numpy as np
 
 from fedcbt_secure.errors import ProtocolError, StudyStopped
-from fedcbt_secure.lab.local_study import LocalLink
+from fedcbt_secure.lab.local_study import LocalLink, answer_of
 from fedcbt_secure.nodes.coordinator.attendance import Patience
 from fedcbt_secure.nodes.coordinator.driver import Coordinator
 from fedcbt_secure.nodes.observer import Observer
@@ -33,13 +33,13 @@ class Faulty(LocalLink):
         hospital = self.local.hospitals[name]
         try:
             with patch.object(hospital.gate, "answer", wraps=hospital.gate.answer) as answer:
-                reply = hospital.handle(frame)
+                reply = answer_of(hospital, frame)
         except ProtocolError as refusal:
             return hospital.refusal(refusal)
         except StudyStopped:
             return None
         if hospital.outcome:
-            return hospital.receipt()
+            return reply
         if name != FIRST or reply is None or self.fault is None:
             return reply
         self.count += 1

@@ -411,7 +411,7 @@ class Regression:
 
         sums = replace(fit.sums, products=design.gram @ (fit.sums.coefficients + slopes))
         error = 0.7 * np.minimum(total.noise * gain, 1) ** 2 * spreads**2  # the step before knew something too
-        return Fit(design, sums, _kept(own_offsets), None, error, fit.offset_error, white)
+        return replace(fit, sums=sums, own_offsets=_kept(own_offsets), slope_error=error, last_step=white)
 
     def _with_offsets(self, fit: Fit) -> Run[Fit]:
         """A site's mean residuals are noisy. Each block's level, and the rest, are shrunk as sites' scatter says."""

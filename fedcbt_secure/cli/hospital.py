@@ -145,7 +145,7 @@ def _join_command(options: argparse.Namespace) -> str:
 def _take_part(
     options: argparse.Namespace, hospital: "Hospital", key: "PrivateKey", policy: "Policy", route: "Route"
 ) -> None:
-    from ..nodes.hospital_process import take_part
+    from ..nodes.hospital_process import sign_again, take_part
     from ..results.folder import require_result_of
     from ..results.harmonised import read_fit, save_harmonised, write_fit
     from ..results.norms import write_own_offsets
@@ -176,6 +176,7 @@ def _take_part(
         if any((out / name).exists() for name in FINISHED):
             require_result_of(study.fingerprint, out)
             say(f"This study is finished. Its result is in {out}.")
+            sign_again(study, key, route, hospital.ledger)
         else:
             results = take_part(hospital, key, route, store, progress).results
             if "norms" in results:

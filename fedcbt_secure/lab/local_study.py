@@ -81,10 +81,15 @@ class LocalLink:
     def deliver(self, addressed: tuple[str, bytes]) -> bytes | None:
         name, frame = addressed
         try:
-            reply = self._hospitals[name].handle(frame)
-            return self._hospitals[name].receipt() if self._hospitals[name].outcome else reply
+            return answer_of(self._hospitals[name], frame)
         except ProtocolError as fault:
             raise StudyStopped(f"{name} refused to go on: {fault}") from None
+
+
+def answer_of(hospital: Hospital, frame: bytes) -> bytes | None:
+    """Its reply, or its receipt if this frame ends the study."""
+    was_finished, reply = hospital.outcome, hospital.handle(frame)
+    return hospital.receipt() if hospital.outcome and not was_finished else reply
 
 
 class LocalStudy:

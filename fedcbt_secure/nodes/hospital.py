@@ -77,7 +77,7 @@ class Hospital:
         rehearsal: Rehearsal | None = None,
     ) -> None:
         study.member(key.card)
-        self.study, self.name, self.ledger = study, key.name, ledger
+        self.study, self.name, self.ledger, self._key = study, key.name, ledger, key
         if not rehearsal:
             policy.check_study(study, key.name, no_dp)
         self.groups, entry = admitted(study, key.name, policy, data)
@@ -116,9 +116,7 @@ class Hospital:
         return self._logged("hello", Hello(self.study.digest, self._party.offer, self._transcript.position))
 
     def receipt(self) -> bytes:
-        self.ledger.forget_answers(self.study.digest)
-        signature = self._party.sign(final_statement(self.study, self._transcript.head))
-        return self._logged("receipt", messages.Receipt(self.study.digest, signature))
+        return self._logged("receipt", receipt_of(self.study, self._key, self.ledger))
 
     def refusal(self, fault: FedCBTError) -> bytes:
         return self._logged("refusal", refusal_of(self.study, fault))
@@ -128,7 +126,7 @@ class Hospital:
         if self._sum and frame == self._sum.frame:
             return self._logged_reply(self._sum)
         message = message_in(self.study, frame)
-        if isinstance(message, messages.Ping):
+        if isinstance(message, messages.Ping | messages.Received):
             return None
         in_flight, self._sum = self._sum, None
         try:
@@ -226,6 +224,7 @@ class Hospital:
         if self.course.step:
             raise ProtocolError("false-result", "The coordinator ends the study before its last step.")
         self._verifier.pin()
+        self.ledger.forget_answers(self.study.digest)
         self.outcome = self.course.outcome
 
     def _logged(self, purpose: str, message: messages.FromHospital) -> bytes:
@@ -238,7 +237,7 @@ class Hospital:
         return in_flight.reply
 
 
-def message_in(study: Study, frame: bytes) -> messages.Ping | Work:
+def message_in(study: Study, frame: bytes) -> messages.Ping | messages.Received | Work:
     """Raises if the coordinator stops the study, or holds another."""
     message = messages.decode_from_coordinator(frame)
     if isinstance(message, Stop):
@@ -246,6 +245,12 @@ def message_in(study: Study, frame: bytes) -> messages.Ping | Work:
     if message.study != study.digest:
         raise ProtocolError("other-study", "The message belongs to another study. Compare fingerprints.")
     return message
+
+
+def receipt_of(study: Study, key: PrivateKey, ledger: Ledger) -> messages.Receipt:
+    """For a finished study, whose last place in the ledger is the end of its transcript."""
+    _, head = ledger.point(study.digest) or (0, b"")
+    return messages.Receipt(study.digest, key.signing.sign(final_statement(study, head)))
 
 
 def refusal_of(study: Study, fault: FedCBTError) -> Refusal:

@@ -14,12 +14,13 @@ from ..core.study import Study
 from ..errors import FedCBTError, NetworkError, ProtocolError, StorageError, StudyStopped
 from ..transport import messages
 from ..transport.client import Client
-from .hospital import Hospital, message_in, refusal_of
+from .hospital import Hospital, message_in, receipt_of, refusal_of
 from .observer import Observer
 
 # A coordinator that waits keeps pinging. One that is busy looks just like one that forgot us, and is greeted again.
 _SILENCE_SECONDS = 300.0
-_DECLINE_SECONDS = 2.0
+# What a coordinator need not hear is told only to one that answers at once. A lost receipt is worth a longer wait.
+_BRIEF_SECONDS, _RECEIPT_SECONDS = 2.0, 30.0
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def check_connection(study: Study, key: PrivateKey, route: Route, ledger: Ledger
 def decline(study: Study, key: PrivateKey, route: Route, ledger: Ledger, fault: FedCBTError) -> bool:
     """Tell a coordinator that answers at once that this hospital will not come, but not why. True if it was told."""
     with contextlib.suppress(FedCBTError), _client(study, key, route) as client:
-        client.connect(min(route.wait, _DECLINE_SECONDS))
+        client.connect(min(route.wait, _BRIEF_SECONDS))
         _send_logged(client, ledger, "refusal", refusal_of(study, fault))
         return True
     return False
@@ -74,8 +75,29 @@ def take_part(
             observer.note(f"Connected to the coordinator at {route.address}. The study runs once all are there.")
             _answer_until_cut_off(hospital, client, observer)
         store(hospital.outcome)
-        client.send(hospital.receipt())
+        _hand_in(client, hospital.study, key, hospital.ledger, min(route.wait, _RECEIPT_SECONDS))
     return hospital.outcome
+
+
+def sign_again(study: Study, key: PrivateKey, route: Route, ledger: Ledger) -> None:
+    """Offer a finished study's receipt to a coordinator that may have missed it."""
+    with contextlib.suppress(FedCBTError), _client(study, key, route) as client:
+        client.connect(min(route.wait, _BRIEF_SECONDS))
+        _hand_in(client, study, key, ledger, _BRIEF_SECONDS)
+
+
+def _hand_in(client: Client, study: Study, key: PrivateKey, ledger: Ledger, seconds: float) -> None:
+    """Send the receipt on each new connection until it has arrived. Without it, nobody can verify the study."""
+    deadline = time.monotonic() + seconds
+    with contextlib.suppress(FedCBTError):
+        while True:
+            _send_logged(client, ledger, "receipt", receipt_of(study, key, ledger))
+            while (left := deadline - time.monotonic()) > 0 and (frame := client.receive(left)) is not None:
+                if isinstance(message_in(study, frame), messages.Received):
+                    return
+            if (left := deadline - time.monotonic()) <= 0:
+                return
+            client.connect(left)
 
 
 def _answer_until_cut_off(hospital: Hospital, client: Client, observer: Observer) -> None:

@@ -67,6 +67,10 @@ class Receipt(_Message, frozen=True):
     signature: Annotated[bytes, msgspec.Meta(max_length=64)]
 
 
+class Received(_Message, frozen=True):
+    """The coordinator has a hospital's receipt, so the hospital may leave."""
+
+
 class Ping(_Message, frozen=True):
     """The coordinator greets a hospital, or finds out whether it is still connected. It needs no answer."""
 
@@ -136,7 +140,7 @@ class Stop(_Message, frozen=True):
 
 
 FromHospital = Hello | Check | Answer | Refusal | Receipt
-FromCoordinator = Ping | Deal | Confirm | Meet | Follow | Request | Step | Finish | Stop
+FromCoordinator = Ping | Received | Deal | Confirm | Meet | Follow | Request | Step | Finish | Stop
 
 _FROM_HOSPITAL = msgspec.msgpack.Decoder(FromHospital)
 _FROM_COORDINATOR = msgspec.msgpack.Decoder(FromCoordinator)

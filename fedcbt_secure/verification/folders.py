@@ -170,7 +170,7 @@ class _Verifying:
         if false := [name for name in signatures if not _is_signed(study, name, signatures[name], statement)]:
             yield f"{path}: {listing(false, 20)} did not sign this transcript. A sum or a signature was changed."
         if unsigned := [name for name in transcript.course.hospitals if name not in signatures]:
-            yield f"{path} has no signature by {listing(unsigned, 20)}. For one, run it and the coordinator again."
+            yield f"{path} has no signature by {listing(unsigned, 20)}. Start the coordinator again, then those."
 
     def _result_faults(self) -> Iterator[str]:
         result = result_of(self._study, self._transcript.course.outcome)

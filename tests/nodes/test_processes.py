@@ -4,6 +4,7 @@ import random
 import shutil
 import signal
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,10 @@ from pilot import COORDINATOR, Pilot, Relay, wait_for
 from fedcbt_secure.analyses.study_file import read_study, write_study
 from fedcbt_secure.cli import main
 from fedcbt_secure.core.ledger import Ledger
+from fedcbt_secure.nodes import hospital_process
+from fedcbt_secure.nodes.coordinator.checkpoint import NAME, Checkpoint
+from fedcbt_secure.transport import messages
+from fedcbt_secure.transport.client import Client
 
 
 @pytest.fixture
@@ -43,6 +48,26 @@ def test_kills_and_signals_lose_nothing(tmp_path, fedcbt, as_under_nohup):
         assert "is finished" in fedcbt(*pilot.arguments("hospital-3"))
         assert "Report" in fedcbt(*pilot.arguments(COORDINATOR))
         assert "Signed by 3 of 3" in fedcbt("verify", COORDINATOR)
+
+
+def test_a_receipt_that_is_lost_with_the_line_is_sent_again(tmp_path, fedcbt, monkeypatch):
+    send, losses = Client.send, [2]
+
+    def lossy(client, frame):
+        if losses[0] and isinstance(messages.decode_from_hospital(frame), messages.Receipt):
+            losses[0] -= 1
+            return client._disconnect()
+        return send(client, frame)
+
+    monkeypatch.setattr(Client, "send", lossy)
+    monkeypatch.setattr(hospital_process, "_RECEIPT_SECONDS", 0)
+    with Pilot(tmp_path, method="direct") as pilot:
+        pilot.start(COORDINATOR, "hospital-1", "hospital-2")
+        fedcbt(*pilot.arguments("hospital-3"))
+        assert losses == [1] and "is finished" in fedcbt(*pilot.arguments("hospital-3")) and losses == [0]
+        wait_for(
+            lambda: "hospital-3" in Checkpoint(pilot.study, Path(COORDINATOR, NAME), is_read_only=True).signatures, 20
+        )
 
 
 def test_a_lost_ledger_stops_its_hospital_and_an_old_checkpoint_the_study(tmp_path, fedcbt, capsys):

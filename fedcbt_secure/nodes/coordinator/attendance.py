@@ -22,7 +22,7 @@ from ...secagg.masks import agree
 from ...secagg.party import copied_key, encapsulate, new_exchange_key, point_of, verify_offer
 from ...text import listing, printable
 from ...transport import messages
-from ...transport.messages import Answer, Check, FromHospital, Hello, Ping, Receipt, Refusal, Stop
+from ...transport.messages import Answer, Check, FromHospital, Hello, Ping, Receipt, Received, Refusal, Stop
 from ..observer import Observer
 from .status import CONNECTED
 
@@ -209,6 +209,7 @@ class Attendance:
                 self.bench(name, ProtocolError(printable(code), printable(reason)))
             case Receipt(signature=signature):
                 seat.signature = signature
+                self._link.send(name, messages.encode(Received(message.study)))
             case Answer() if seat.offer and not seat.fault:
                 seat.is_present = True
                 self._observer.seat(name, CONNECTED)

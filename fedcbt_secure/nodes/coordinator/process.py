@@ -55,4 +55,4 @@ def coordinate(
             status.seat(name, SIGNED)
         status.finish()
         if missing:
-            observer.note(f"No receipt came from {listing(missing)}. If any lacks the result, run it and this again.")
+            observer.note(f"No receipt came from {listing(missing)}. Run this command again, and then theirs.")
