@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import date
 from typing import TYPE_CHECKING
 
+from ..data.atlases import LEAST_HEAD_SIZE, standard_name
 from ..data.cells import level_key, number_in, plain
 from ..errors import DataError, SettingsError
 from ..text import listing, printable, shown, suggestion
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 MOST_LEVELS, _LONGEST = 32, 2000
 _RANGE = re.compile(r"\s*([^\s:]+)\s*:\s*([^\s:]+)(?:[\s:]+(.*))?")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d|(19|20)\d{6}")
+_DATE = re.compile(r"(\d{4}-\d\d-\d\d|(?:19|20)\d{6})(?:[ T]\d\d:[\d:.]+Z?)?")
 _DAYS_A_YEAR = 365.2425
 
 
@@ -42,12 +43,13 @@ class Variable:
         read = year_in if self.is_date else number_in
         known = {cell: places.get(level_key(cell)) if self.levels else read(cell) for cell in set(cells)}
         values = np.array([known[cell] for cell in cells], float)
-        is_wrong = np.isnan(values) if self.levels else ~((self.low <= values) & (values <= self.high))
+        is_wrong = np.isnan(values) if self.levels else ~((self._least <= values) & (values <= self.high))
         if is_wrong.any():
             found = listing(dict.fromkeys(np.array(cells)[is_wrong]))
+            least = f", and no head is under {self._least:,.0f}" * (self._least > self.low)
             raise DataError(
                 f"The column for '{printable(self.name)}' has {found}, at {listing(np.array(ids)[is_wrong], 3)}. "
-                f"The study declares {self}. {self._mend}"
+                f"The study declares {self}{least}. {self._mend}"
             )
         return values
 
@@ -60,19 +62,26 @@ class Variable:
         return f"numbers from {self.low:.10g} to {self.high:.10g} {self.unit}".strip()
 
     @property
+    def _least(self) -> float:
+        """A range of head sizes from 0 would let in a failed estimate of 0, and a hospital's cm^3 among mm^3."""
+        is_head_size = standard_name(self.name) == "icv" and self.high >= 1000 and self.low > -self.high / 4
+        return max(self.low, LEAST_HEAD_SIZE / (1 if self.high >= 1e6 else 1000)) if is_head_size else self.low
+
+    @property
     def _mend(self) -> str:
         missing = "If a value stands for 'missing', name it with --missing."
         if self.levels:
-            example = ",".join(f"{level}:CODE" for level in self.levels[:3])
-            return f"Give this hospital's own codes with --code {printable(f'{self.name}={example}')}. {missing}"
-        return f"Convert the column to that unit, or leave those subjects out with --select. {missing}"
+            example = printable(f"{self.name}=" + ",".join(f"{level}:CODE" for level in self.levels[:3]))
+            return f"Give this hospital's own codes with --code {example}, levels first. {missing}"
+        mend = "Write dates as YYYY-MM-DD" if self.is_date else "Convert the column to that unit"
+        return f"{mend}, or leave those subjects out with --select. {missing}"
 
 
 def year_in(cell: str) -> float | None:
-    """An ISO date, 2019-03-04 or 20190304, as a year with its fraction."""
-    if _DATE.fullmatch(cell):
+    """An ISO date, 2019-03-04 or 20190304, as a year with its fraction. A time of day is left out."""
+    if found := _DATE.fullmatch(cell):
         with suppress(ValueError):
-            return round(1 + date.fromisoformat(cell).toordinal() / _DAYS_A_YEAR, 6)
+            return round(1 + date.fromisoformat(found[1]).toordinal() / _DAYS_A_YEAR, 6)
     return None
 
 

@@ -63,6 +63,7 @@ _SIDE = "|".join(HEMISPHERES)
 _STRUCTURE = re.compile(
     rf"(?:vol|volume|volumeof)?({_SIDE})?({'|'.join(_STRUCTURE_OF)})({_SIDE})?(?:vol|volume)?(?:mm3)?"
 )
+LEAST_HEAD_SIZE = 200_000  # mm^3, below a newborn's
 _HEAD_SIZE = re.compile(r"icv|e?tiv|(estimated)?(total)?intracranialvol(ume)?")
 
 ASEG = "aseg"  # the atlas of data that has only these structures

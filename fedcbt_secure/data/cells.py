@@ -11,6 +11,7 @@ EITHER, AVERAGED = "\x1e", "\x1f"
 _QUOTING = re.compile(r'^="(.*)"$|^\'')
 # One dot or comma alone is a decimal mark.
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' \u2019])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
+_GENOTYPE = re.compile(r"(([a-z])\2)+", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?(\d{1,15}([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?")
 
 
@@ -45,9 +46,14 @@ def phenotype(cell: str) -> str:
 
 def value_key(value: object) -> str:
     """Equal for '1', '1.0' and ' 1 ', and for 'ASD' and 'asd'."""
-    return plain(str(value)).casefold()
+    return folded(plain(str(value)))
 
 
 def level_key(level: str) -> str:
     """Equal for two spellings of one category. A list of levels is split at commas, so they do not count."""
-    return " ".join(plain(level).replace(",", " ").casefold().split())
+    return " ".join(folded(plain(level)).replace(",", " ").split())
+
+
+def folded(text: str) -> str:
+    """In lower case, but for a genotype: AA, Aa and aa are three."""
+    return text if _GENOTYPE.fullmatch(text) else text.casefold()

@@ -9,7 +9,7 @@ import pandas as pd
 from ..errors import DataError
 from ..text import listing, printable, suggestion
 from .atlases import standard_name
-from .cells import AVERAGED, EITHER, clean, number_in, phenotype, plain, value_key
+from .cells import AVERAGED, EITHER, clean, folded, number_in, phenotype, plain, value_key
 from .codes import Codebook
 from .id_columns import is_visit_name
 from .names import AGE, SCANNER, SEX, is_named, name_key
@@ -63,7 +63,7 @@ def column_values(
     spellings: dict[str, str] = {}
     values = {}
     for cell, each in parts.items():
-        texts = [spellings.setdefault(text.casefold(), text) for part in each if (text := meanings[part])]
+        texts = [spellings.setdefault(folded(text), text) for part in each if (text := meanings[part])]
         if len(set(texts)) == 1:
             values[cell] = texts[0]
         elif texts and EITHER in cell:

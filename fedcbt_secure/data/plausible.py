@@ -4,7 +4,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..text import printable
-from .atlases import ATLASES, SUBCORTICAL
+from .atlases import ATLASES, LEAST_HEAD_SIZE, SUBCORTICAL
 from .names import name_key
 from .subjects import Subjects
 
@@ -21,7 +21,7 @@ _ANY_ATLAS: dict[str, tuple[float, float, str]] = {
 }
 # The sizes of FreeSurfer's own regions are known, once there are enough of them for a steady median.
 _BUILT_IN_ATLAS = _ANY_ATLAS | {"area": (150, 12_000, "mm^2"), "volume": (400, 35_000, "mm^3")}
-_OUTCOMES = dict.fromkeys(SUBCORTICAL, (50, 200_000, "mm^3")) | {"icv": (200_000, 3_000_000, "mm^3")}
+_OUTCOMES = dict.fromkeys(SUBCORTICAL, (50, 200_000, "mm^3")) | {"icv": (LEAST_HEAD_SIZE, 3_000_000, "mm^3")}
 _ENOUGH_REGIONS, _ENOUGH_DIFFERENCES, _SAMPLE = 20, 30, 200
 
 

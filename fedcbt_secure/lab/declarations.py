@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.settings import Settings
-from ..core.variables import year_in
+from ..core.variables import MOST_LEVELS, year_in
 from ..data.cells import level_key, number_in
 from ..data.names import AGE, SCANNER, SEX, is_named
 from ..errors import DataError
@@ -63,8 +63,13 @@ def _inferred(name: str, cells: list[Cell], settings: Settings) -> tuple[str, st
     """The option that declares it, its levels or range, and the reasons to doubt them."""
     distinct = {cell.text for cell in cells}
     numbers = {text: number for text in distinct if (number := number_in(text)) is not None}
-    if all(years := [year_in(text) and text[:4] for text in distinct]):
-        return "range", f"{min(map(str, years))}-01-01:{max(map(str, years))}-12-31", iter(())
+    if all(years := [year_in(cell.text) or 0 for cell in cells]):
+        return "range", f"{min(distinct)[:4]}-01-01:{max(distinct)[:4]}-12-31", _far_values(cells, np.array(years))
+    if len(numbers) <= 2 and len(set(map(level_key, distinct))) > MOST_LEVELS:
+        raise DataError(
+            f"The covariate '{printable(name)}' has over {MOST_LEVELS} levels, such as {listing(sorted(distinct), 3)}. "
+            "Write dates as YYYY-MM-DD, merge some levels, or leave it out."
+        )
     if len(numbers) < len(distinct) or _are_codes(name, [numbers[cell.text] for cell in cells], settings):
         spellings = {level_key(text): text.replace(",", " ") for text in sorted(distinct, reverse=True)}
         return "levels", ",".join(spellings[key] for key in sorted(spellings)), _level_doubts(name, cells, numbers)
@@ -95,6 +100,12 @@ def _level_doubts(name: str, cells: list[Cell], numbers: Mapping[str, float]) ->
     texts = [cell for cell in cells if cell.text not in numbers]
     if len(numbers) > 2 and texts:
         yield f"holds numbers, but {listing({cell.text for cell in texts})} for {_places(texts)}. {_MISSING}"
+    if (
+        is_named(name, SEX)
+        and len(numbers) > 2
+        and (odd := [cell for cell in cells if abs(numbers.get(cell.text, 0)) > 8])
+    ):
+        yield f"is {odd[0].text} for {_places(odd)}. {_MISSING}"
     if {cell.text for cell in cells} == {"+"}:
         yield "is '+' for everyone, since a '-' is read as missing. Write words for both in the file."
     yield from _other_codes(name, cells)
@@ -119,10 +130,17 @@ def _other_codes(name: str, cells: list[Cell]) -> Iterator[str]:
 
 
 def _number_doubts(name: str, cells: list[Cell], values: np.ndarray) -> Iterator[str]:
-    if is_named(name, AGE) and values.min() < 0:
-        yield f"is negative for {_places([cells[row] for row in np.flatnonzero(values < 0)])}. {_MISSING}"
     yield from _other_codes(name, cells)
     yield from _other_units(name, np.array([cell.site for cell in cells]), values)
+    yield from _far_values(cells, values)
+    # One negative whole number is a code, unless it begins a scale such as -1, 0, 1.
+    negatives, distinct = set(values[values < 0]), set(values)
+    is_code = len(negatives) == 1 and min(negatives).is_integer() and not distinct >= {0, 1}
+    if negatives and (is_named(name, AGE) or (is_code and len(distinct) > _ENOUGH_VALUES)):
+        yield f"is negative for {_places([cells[row] for row in np.flatnonzero(values < 0)])}. {_MISSING}"
+
+
+def _far_values(cells: list[Cell], values: np.ndarray) -> Iterator[str]:
     for sign in (1, -1):
         if far := [cells[row] for row in np.flatnonzero(sign * values > _last_usual(np.sort(sign * values)))]:
             yield f"is {printable(far[0].text)} for {_places(far)}, far outside the rest. {_MISSING}"

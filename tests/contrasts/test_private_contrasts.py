@@ -120,6 +120,33 @@ def test_an_awkward_confounder_leaves_errors_true(kind):
     assert abs(z[:, :4].mean()) < 0.6 and np.sqrt((z**2).mean()) < 1.25
 
 
+def small_study_with(kind, seed):
+    """600 subjects. Covariates move every region, by about its own spread, and the group moves none."""
+    random, site = np.random.default_rng(seed), np.arange(600) // 150
+    is_case = random.random(600) < np.linspace(0.3, 0.7, 4)[site]
+    if kind == "field strength":
+        shift, covariates = 3.0 * (site > 1), {"x": np.where(site > 1, "3T", "1.5T")}
+    else:
+        level = random.integers(0, kind * 3 // 4, 600) + kind // 4 * is_case
+        shift, covariates = level / level.std(), {"x": [f"Prisma{each}" for each in level]}
+    values = np.linspace(2, 3, 34) + 0.12 * (random.normal(size=(600, 34)) + shift[:, None])
+    everyone = Subjects.from_measures(values[..., None], covariates=covariates)
+    return {f"site-{own}": grouped(everyone.take(site == own), is_case[site == own]) for own in range(4)}
+
+
+@pytest.mark.parametrize(("levels", "epsilon"), [(8, 4), (16, 8)])
+def test_many_levels_in_few_subjects_are_adjusted_for(levels, epsilon):
+    tables = [rehearsed(small_study_with(levels, seed), covariates=["x"], epsilon=epsilon) for seed in range(5)]
+    z = np.array([table["effect"] / table["se"] for table in tables])
+    assert abs(z.mean()) < 0.6 and np.sqrt((z**2).mean()) < 1.2
+
+
+def test_a_term_that_varies_only_between_sites_costs_no_power():
+    for seed in range(3):
+        table = rehearsed(small_study_with("field strength", seed), covariates=["x"], epsilon=50)
+        assert table["se"].mean() < 1.25 * 0.12 * 2 / 600**0.5
+
+
 def test_errors_are_steady_with_few_measures():
     held, settings = confounded(0, "age"), {"covariates": ["x"], "contrast_on": "regions"}
     errors = [rehearsed(held, epsilon=8, **settings)["se"].mean() for _ in range(6)]

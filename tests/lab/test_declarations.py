@@ -50,6 +50,8 @@ def at_first(odd, usual):
         ("dose", np.where((SITE == 0) | (ROWS % 3 == 0), 10 * AGE, 0), "0:600"),
         ("scanned", np.where(TWO, "2018-12-30", "2019-03-04"), "2018-01-01:2019-12-31"),
         ("scanned", np.where(TWO, 20181230, 20190304), "2018-01-01:2019-12-31"),
+        ("scanned", np.where(TWO, "2018-12-30 00:00:00", "2019-03-04T09:30"), "2018-01-01:2019-12-31"),
+        ("genotype", np.array(["AA", "Aa", "aa"])[ROWS % 3], "AA,Aa,aa"),
         ("machine", 1 + ROWS % 3, "1,2,3"),
         ("scanner", 10 * SITE + TWO * (SITE < 2), "0,1,10,11,20,30"),
         ("unit", np.char.add(np.array(list("abcd"))[SITE], np.where(TWO & (SITE < 2), "2", "")), "a,a2,b,b2,c,d"),
@@ -81,6 +83,9 @@ def test_a_score_is_a_number_where_the_question_needs_one(asked):
         ("age", np.where(ROWS % 5 == 0, 999, AGE), "is 999 for"),
         ("iq", np.where(ROWS % 5 == 0, -99, AGE + 60), "is -99 for"),
         ("age", np.where(ROWS == 0, -1, AGE), "is negative for row 1 at s0"),
+        ("education", np.where(ROWS % 20 == 0, -1, 8 + ROWS % 13), "is negative for"),
+        ("sex", np.where(ROWS % 20 == 0, 999, TWO + 1), "is 999 for"),
+        ("scanned", np.where(ROWS == 0, 19000101, 20190301 + ROWS % 28), "is 19000101 for row 1 at s0"),
         ("age", at_first(12 * AGE, AGE), "at s0, and"),
         ("age", at_first(2 * AGE, AGE / 6), "at s0, and"),
         ("sex", at_first(TWO, TWO + 1), "is 0, 1 at s0, but 1, 2 elsewhere"),
@@ -122,3 +127,21 @@ def test_a_code_that_means_missing_is_refused():
 def test_a_formula_is_told_how_to_quote_a_name():
     with pytest.raises(SettingsError, match=r"`Age \(years\)`"):
         rehearsed(held_with("Age (years)", AGE), covariates=["Age (years)"], formula="group + Age (years)")
+
+
+@pytest.mark.parametrize("icv", [at_first(1500 + AGE, 1.5e6 + AGE), np.where(ROWS % 20, 1.5e6 + AGE, 0)])
+def test_a_loose_range_lets_in_no_impossible_head(icv):
+    with pytest.raises(DataError, match="no head is under 200,000"):
+        rehearsed(held_with("eTIV", icv), covariates=["eTIV"], ranges="eTIV=0:3000000 mm3", epsilon=8)
+
+
+@pytest.mark.parametrize(
+    ("icv", "declared"), [(1500 + AGE, "0:3000"), (1e4 * (AGE - 40), "-1e6:1e6"), (AGE / 30, "0:3")]
+)
+def test_head_sizes_may_be_in_any_unit_that_all_share(icv, declared):
+    assert rehearsed(held_with("icv", icv), covariates=["icv"], ranges=f"icv={declared}")["p"].notna().all()
+
+
+def test_local_dates_are_told_how_to_be_written():
+    with pytest.raises(DataError, match="Write dates as YYYY-MM-DD"):
+        inferred("scanned", [f"{1 + row % 28}/{1 + row % 12}/2018" for row in ROWS])
