@@ -23,6 +23,7 @@ from consortia import (
     consortium,
     cortex,
     fitted_by_statsmodels,
+    grouped,
     local_study,
     planted,
     pooled_table,
@@ -35,6 +36,7 @@ from helpers import PHENOTYPES
 from pilot import free_port
 from statsmodels.stats.meta_analysis import combine_effects
 
+from fedcbt_secure import Subjects
 from fedcbt_secure.report.detectable import power
 
 REPEATS, EFFECT, AFFECTED = int(os.environ.get("REPEATS", 40)), 0.22, 20
@@ -93,6 +95,53 @@ def for_an_interaction() -> None:
 def with_missing_cells() -> None:
     held = abide()
     _power("ABIDE, 10% missing", lambda seed: blanked(shuffled(held, seed), 0.1, seed), "asd-control")
+
+
+def confounders() -> None:
+    """The covariates go with the group and move all 34 regions, by 1 to 3 residual deviations. The group moves none."""
+    for name, draw in CONFOUNDERS.items():
+        for hospitals, subjects in ((4, 80), (6, 150)):
+            held = (_confounded(draw, hospitals, subjects, seed) for seed in range(REPEATS))
+            tables = [
+                [
+                    rehearsed(each, covariates=names, contrast_on="regions", **dp)
+                    for dp in ({"epsilon": 8}, {"epsilon": 200})
+                ]
+                for each, names in held
+            ]
+            noised, plenty = (pd.concat(each) for each in zip(*tables, strict=True))
+            ratio = noised["se"].median() / plenty["se"].median()
+            print(f"{name}, {hospitals} x {subjects}: errors {ratio:.2f} times those at epsilon 200")
+            harness.target("  p under 0.05 at epsilon 8", (noised["p"] < 0.05).mean(), at_most=0.06)
+
+
+def _confounded(draw, hospitals, subjects, seed):
+    random, site = np.random.default_rng(seed), np.arange(hospitals * subjects) // subjects
+    is_case = random.random(len(site)) < 0.5
+    shift, covariates = draw(random, is_case, site)
+    common = shift + 0.45 * random.normal(size=len(site)) + 0.5 * random.normal(size=hospitals)[site]
+    values = np.linspace(2, 3.2, 34) + 0.12 * (0.9 * random.normal(size=(len(site), 34)) + common[:, None])
+    everyone = Subjects.from_measures(values[..., None], covariates=covariates)
+    held = {f"site-{own}": grouped(everyone.take(site == own), is_case[site == own]) for own in range(hospitals)}
+    return held, list(covariates)
+
+
+def _levels(level):
+    return level / level.std(), {"scanner": [f"Prisma{each}" for each in level]}
+
+
+def _numbers(columns, size):
+    return size * columns.sum(axis=0) / columns.sum(axis=0).std(), {f"x{at}": each for at, each in enumerate(columns)}
+
+
+CONFOUNDERS = {
+    "a strong number": lambda random, case, _: _numbers(random.normal(size=(1, len(case))) + 1.5 * case, 3),
+    "twelve numbers": lambda random, case, _: _numbers(random.normal(size=(12, len(case))) + 0.35 * case, 1.5),
+    "eight levels": lambda random, case, _: _levels(random.integers(0, 6, len(case)) + 2 * case),
+    "sixteen levels": lambda random, case, _: _levels(random.integers(0, 12, len(case)) + 4 * case),
+    "twelve ever rarer levels": lambda random, case, _: _levels(np.minimum(random.geometric(0.55 - 0.3 * case), 12)),
+    "one level a site": lambda _, __, site: _levels(site % 2),
+}
 
 
 def time_and_memory() -> None:
@@ -156,13 +205,16 @@ def _power(name, drawn, contrast="case-control", **settings) -> None:
             covers = (table["low"] < effects) & (effects < table["high"])
             found, false = table["q"][is_affected] < 0.05, table["p"][~is_affected] < 0.05
             records.append((epsilon, found.mean(), false.mean(), covers[is_affected].mean(), covers.mean()))
-    grouped = pd.DataFrame(records, columns=["epsilon", "power", "false", "covered", "all covered"]).groupby("epsilon")
-    means = grouped.mean()
+    by_epsilon = pd.DataFrame(records, columns=["epsilon", "power", "false", "covered", "all covered"]).groupby(
+        "epsilon"
+    )
+    means = by_epsilon.mean()
     print(f"{name}, {REPEATS} studies; epsilon 0 is the exact study", means.round(3), sep="\n")
-    print("standard errors", grouped.sem().round(3), sep="\n")
+    print("standard errors", by_epsilon.sem().round(3), sep="\n")
     # A few shuffles decide the share under 0.05, and they are the same in the exact study.
     excess = {
-        each: grouped.get_group(each)["false"] - grouped.get_group(0)["false"].to_numpy() for each in SHARE_OF_POWER
+        each: by_epsilon.get_group(each)["false"] - by_epsilon.get_group(0)["false"].to_numpy()
+        for each in SHARE_OF_POWER
     }
     print(
         "p under 0.05, beyond the exact study's:", *(f"{own.mean():+.3f} ({own.sem():.3f})" for own in excess.values())
@@ -182,7 +234,7 @@ def _power(name, drawn, contrast="case-control", **settings) -> None:
 
 if __name__ == "__main__":
     powers = (on_abide, on_synthetic_sites, for_an_interaction, with_missing_cells)
-    for part in (exactness, random_effects, *powers, time_and_memory, walk_through):
+    for part in (exactness, random_effects, *powers, confounders, time_and_memory, walk_through):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()
     harness.finish()

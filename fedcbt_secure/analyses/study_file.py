@@ -43,7 +43,8 @@ class _Format(msgspec.Struct):
     format: int
 
 
-def read_study(path: Path) -> Study:
+def read_study(path: Path, *, is_run: bool = True) -> Study:
+    """One that is not run may list other analyses, or other versions of them, than this release would."""
     if read_toml(path, _Format, "study file", FORMAT).format < FORMAT:
         raise SettingsError(
             f"{path} is from an earlier release, whose plans are not run again. Nothing was changed. Write its "
@@ -58,7 +59,7 @@ def read_study(path: Path) -> Study:
         study = planned(study)
     except SettingsError as fault:
         raise SettingsError(f"In {path}: {fault}") from None
-    if listed != (needed := _versions(study)):
+    if listed != (needed := _versions(study)) and is_run:
         raise SettingsError(
             f"The [analyses] in {path} are not those that its settings ask for in this release: "
             f"{listing((f'{name} = {version}' for name, version in needed.items()), len(needed))}. If you edited the "

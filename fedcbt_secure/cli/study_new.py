@@ -73,7 +73,7 @@ def run(options: argparse.Namespace) -> None:
     earlier, predecessor = None, None
     if options.earlier:
         old, predecessor = read_earlier_study(options.earlier), predecessor_in(options.earlier)
-        earlier = old.in_todays_terms() if old else read_study(options.earlier)
+        earlier = old.in_todays_terms() if old else read_study(options.earlier, is_run=False)
     _check_choices(options)
     if options.outcomes:
         named = (SUBCORTICAL if name == "subcortical" else [name] for name in options.outcomes)

@@ -31,6 +31,14 @@ def cohorts(study):
     return ["".join(cohort) for cohort in study.cohorts]
 
 
+def test_a_study_whose_analyses_have_other_versions_can_be_followed(follow, fedcbt):
+    follow("")
+    Path("old.toml").write_text(Path("old.toml").read_text().replace("template = 1", "template = 0"))
+    assert "study new --from" in fedcbt("study", "show", "old.toml", fails=True)
+    fedcbt("study", "new", "--from", "old.toml", "--out", "newer.toml")
+    assert read_study(Path("newer.toml")).cohorts == read_study(Path("new.toml")).cohorts
+
+
 def test_everything_is_kept_but_the_id(follow):
     first = "--epsilon 2 --groups x,y --contrast x-y --range age=5:90 --purpose Why --skip-region insula --seed 3"
     first += " --address 127.0.0.1:20001"

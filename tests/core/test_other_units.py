@@ -99,3 +99,10 @@ def test_the_sum_that_showed_the_fault_is_not_taken_again_on_mended_values():
     liar.restart(FIRST)
     with refused("rewound-step"):
         liar.ask()
+
+
+def test_a_hospital_is_never_pinned_at_an_earlier_place():
+    liar = Puppeteer(small_study(method="direct")).until("template/step/1")
+    liar.restart(FIRST)
+    with refused("forked"):
+        liar.hospitals[FIRST]._verifier.pin()
