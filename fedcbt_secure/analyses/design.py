@@ -24,6 +24,8 @@ from .models import models_of
 
 # Under DP, each step narrows a declared range that is far wider than the data by a factor of about three.
 _STEPS, _PRIVATE_STEPS, _REACH = 3, 6, 2.5
+# An exact step is repeated only if a spread shrank to this share, and so kept too few digits.
+_NARROWED = 0.3
 _NO_FEATURES = Features("", lambda batch: np.empty((len(batch), 0)), np.empty(0, int))
 _ALONE = (
     "Without DP, the study's sums would show one of this hospital's subjects, who is nearly alone in a category or far "
@@ -69,7 +71,10 @@ class Design(Analysis):
     def run(self, context: Context) -> Run[Scales]:
         scales: Scales = {}
         for _ in range(self._steps):
-            scales = yield from self._narrowed(scales)
+            earlier, scales = scales, (yield from self._narrowed(scales))
+            have_digits = all(scales[each.name][1] > _NARROWED * scale_of(each, earlier)[1] for each in self._numbers)
+            if have_digits and not self.study.settings.is_private:
+                break
         for regression in self._regressions(scales):
             yield from _require_company(regression, context)
         if self._modelled_count:

@@ -1,7 +1,8 @@
 """A hospital's subjects as the gate holds them, and the batches in which it shows them to a query."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from copy import copy
+from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -112,7 +113,9 @@ class Batch:
         else:
             values = np.full((len(rows), len(source.study_views), held.values.shape[2]), np.nan, held.values.dtype)
             values[np.ix_(rows >= 0, source.views)] = held.values[rows[rows >= 0]]
-        return replace(held, values=values, views=source.study_views, ids=self.ids, covariates={}, outcomes={})
+        shown = copy(held)  # `replace` would check every field again, in every query
+        vars(shown).update(values=values, views=source.study_views, ids=self.ids, covariates={}, outcomes={})
+        return shown
 
     def take(self, rows: Array | slice) -> Self:
         return type(self)(self._source, self.own, self._rows[rows])
