@@ -31,7 +31,7 @@ Value = TypeVar("Value")
 # Rows are clipped at about this many times their usual norm.
 _HEADROOM = 1.3
 _COUNT_WEIGHT = 0.4
-_STEPS = 2
+_STEPS, _USUAL_SCATTER = 2, 0.3
 _LEAST_TYPICAL = 1e-4  # below the variance of the reference level among 32
 _NO_VARIANCE = 1e-13  # of a standardised feature: what rounding leaves of a constant
 _SCATTER = "how far hospitals' means differ"
@@ -119,7 +119,7 @@ class Fit:
 
     `own_offsets` gives a hospital's standardised intercepts [sites, F], and `own_sums` its part of exact `sums`. Under
     DP, `slope_error` and `offset_error` are the variances of a whitened term's coefficient and of an intercept, and
-    `last_step` [p, F] is the latest change in those coefficients.
+    `last_step` [1 + p, F] is the latest change in the overall level and in those coefficients.
     """
 
     design: Design
@@ -217,8 +217,8 @@ class Regression:
         """It reads no brain measure. Under DP terms are whitened, first as if typical, so that noise hides none."""
         width, sites = self.width, self.sites
         means, covariance = np.zeros(width), np.eye(width)
-        if context.study.settings.is_private:
-            means = (typical := self.formula.typical()).mean(axis=0)
+        if context.study.settings.is_private and len(typical := self.formula.typical()) > 10 * width:
+            means = typical.mean(axis=0)
             covariance = (typical - means).T @ (typical - means) / len(typical)
         design = Design(
             self,
@@ -280,7 +280,7 @@ class Regression:
 
         between = np.ones(self.width)
         if kept.noise:
-            between = yield from self._scatter("terms' scatter", self.width, shifts, counts)
+            between = yield from self._scatter("terms' scatter", self.width, shifts)
             between = between.clip(0.03, 1)
 
         def means(own: Own) -> Array:
@@ -399,19 +399,17 @@ class Regression:
 
         total = yield self._query(Total, "products", count * (width + 1), rows)
         gain = radius / fit.sums.subjects
-        steps = [
-            shrunk(each * gain, total.noise * gain, self.features.blocks) for each in total.values.reshape(-1, count)
-        ]
-        white = np.reshape(steps[1:], (width, count)) * spreads
-        slopes = design.whitening @ white
+        steps = total.values.reshape(-1, count) * gain
+        steps = np.array([shrunk(each, total.noise * gain, self.features.blocks) for each in steps]) * spreads
+        slopes = design.whitening @ steps[1:]
 
         def own_offsets(own: Own) -> Array:
             # Slopes within sites must move no site's mean, or one that hardly varies there would move it far.
-            return fit.own_offsets(own) + steps[0] * spreads - design.own_means(own) @ slopes
+            return fit.own_offsets(own) + steps[0] - design.own_means(own) @ slopes
 
         sums = replace(fit.sums, products=design.gram @ (fit.sums.coefficients + slopes))
         error = 0.7 * np.minimum(total.noise * gain, 1) ** 2 * spreads**2  # the step before knew something too
-        return replace(fit, sums=sums, own_offsets=_kept(own_offsets), slope_error=error, last_step=white)
+        return replace(fit, sums=sums, own_offsets=_kept(own_offsets), slope_error=error, last_step=steps)
 
     def _with_offsets(self, fit: Fit) -> Run[Fit]:
         """A site's mean residuals are noisy. Each block's level, and the rest, are shrunk as sites' scatter says."""
@@ -430,7 +428,7 @@ class Regression:
             levels, noise = block_means(means, blocks), (kept.noise * gain) ** 2
             return np.stack([levels, means - levels]), np.stack([noise / sizes, noise * (1 - 1 / sizes)])
 
-        between = yield from self._scatter("scatter", 2 * count, own_means, design.own_counts)
+        between = yield from self._scatter("scatter", 2 * count, own_means)
         between = block_means(between.reshape(2, 1, count), blocks).clip(0.01, 4)
 
         def own_offsets(own: Own) -> Array:
@@ -445,13 +443,15 @@ class Regression:
         error = total.values[:-1] / total.values[-1]
         return replace(fit, own_offsets=_kept(own_offsets), offset_error=error)
 
-    def _scatter(
-        self, release: str, length: int, own_means: Callable[[Own], tuple[Array, Array]], counts: Callable[[Own], Array]
-    ) -> Run[Array]:
-        """The variance between sites of their means [..., sites, a], less their noise's. Large sites count most."""
+    def _scatter(self, release: str, length: int, own_means: Callable[[Own], tuple[Array, Array]]) -> Run[Array]:
+        """The variance between sites of their means [..., sites, a], less their noise's.
+
+        Sites count by their precision and not by their size, since a large one is always near the mean of all.
+        """
 
         def values(own: Own) -> Array:
-            (means, noise), weights = own_means(own), (counts(own)[:, None] / 1000) ** 2
+            means, noise = own_means(own)
+            weights = (_USUAL_SCATTER + np.swapaxes(noise, -2, 0).reshape(self.sites, -1).mean(axis=1)[:, None]) ** -2
             return np.append((np.clip(means**2 - noise, -1e3, 1e3) * weights).sum(axis=-2), weights.sum())
 
         total = yield self._of_own(release, length + 1, values)

@@ -13,7 +13,7 @@ from ..core.batches import Batch
 from ..core.queries import Array
 from ..core.study import Study
 from ..core.variables import Variable, declared
-from ..data.cells import level_key
+from ..data.cells import folded, level_key
 from ..errors import SettingsError
 from ..text import listing, shown, suggestion
 from .factors import Level, Scales
@@ -137,11 +137,17 @@ def _contrast(text: str, formula: Formula) -> Contrast | None:
     for place, factor, first, second in _pairs_of_levels(formula):
         levels = formula.variables[factor.name].levels
         pair = levels[first], levels[second]
-        if text.casefold() == "-".join(pair).casefold() or text == GROUP == factor.name:
+        if _names_pair(text, *pair) or text == GROUP == factor.name:
             codes = factor.columns({factor.name: np.array([first, second])}, {})
             matrix = (codes[:1] - codes[1:]) @ columns[formula.columns(place)]
             return Contrast("-".join(pair) if text == GROUP else text, matrix, (place,), pair * (factor.name == GROUP))
     return None
+
+
+def _names_pair(text: str, first: str, second: str) -> bool:
+    """Levels may hold hyphens themselves."""
+    splits = ((text[:at], text[at + 1 :]) for at, letter in enumerate(text) if letter == "-")
+    return any((folded(left), folded(right)) == (folded(first), folded(second)) for left, right in splits)
 
 
 def _terms_named(text: str, formula: Formula) -> tuple[int, ...]:

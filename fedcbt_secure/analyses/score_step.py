@@ -19,15 +19,15 @@ from ..learning.estimates import Estimate
 from ..learning.regression import block_means, clipped, ratio, shrunk, whitening
 from .least_squares import Fit, Regression
 
-_WEIGHTS = {"balance": 0.04, "centre": 0.11, "moments": 0.02, "effects": 0.83}
+_WEIGHTS = {"balance": 0.04, "centre": 0.11, "gaps": 0.015, "moments": 0.02, "effects": 0.815}
 # Hospitals' own effects need about as much budget each as the pooled one, so they get much only where there is plenty.
 _OWN_WEIGHTS, _PLENTY = (0.01, 0.5), 16
 # About this share of a measure's variance is common to its whole block.
 _COMMON = 0.3
 # A damped residual's mean square; and, for forecasts, a site's leftover variance and a row's mean square.
 _USUAL_SQUARE, _USUAL_LEFTOVER, _USUAL_FILL = 0.55, 0.2, 0.45
-_MOST_STEPS, _LEFT_BY_A_STEP = 5, 0.5
-_SURE, _FAR, _COUNT_WEIGHT = 3.0, 5.0, 0.25
+_MOST_STEPS, _LEFT_BY_A_STEP, _FADING = 5, 0.5, 80
+_SURE, _FAR, _COUNT_WEIGHT, _USUAL_GAPS = 3.0, 5.0, 0.25, 0.25
 
 # Gives each subject's weights [n, q] in a contrast, of norm at most 1.
 Weights = Callable[[Batch], Array]
@@ -46,12 +46,14 @@ def score_releases(name: str, regression: Regression, rows: int, epsilon: float,
     count, blocks = len(regression.features), regression.features.blocks[-1] + 1
     # With few measures or much budget, effects are sure, and the noise that is left is that of their errors.
     moments = float(np.clip(0.25 * epsilon / count, _WEIGHTS["moments"], 0.5))
-    weights = _WEIGHTS | {"moments": moments, "own effects": _OWN_WEIGHTS[epsilon >= _PLENTY] * (rows == 1)}
+    own = max(_OWN_WEIGHTS[1], epsilon / 100) if epsilon >= _PLENTY else _OWN_WEIGHTS[0]
+    weights = _WEIGHTS | {"moments": moments, "own effects": own * (rows == 1)}
     steps = {"balance": _balancing_steps(regression.width - rows)}
     weights["balance"] *= steps["balance"]
     contents: dict[str, tuple[Any, str, int]] = {
         "balance": ("total", "how a contrast's weights go with the other terms", rows * regression.width),
         "centre": ("own sum", "the mean of a contrast's weights", rows + 1),
+        "gaps": ("total", "how a contrast's weights go with missing cells", rows * count),
         "moments": ("total", "the size of a contrast's weights and residuals", 2 * rows**2 + int(blocks)),
         "effects": ("total", "each measure's products with a contrast", rows * count),
         "own effects": ("own sum", "each measure's products with a contrast", count + 1),
@@ -179,8 +181,21 @@ class ScoreStep:
         weights, site_noise = yield from self._centred(weights)
         weights, imbalance, noise = yield from self._balanced(weights, radius)
         leftover = noise**2 * (width - q) * fit.slope_error + self._hospitals * site_noise**2 * fit.offset_error
+        leftover = leftover + (yield from self._through_gaps(weights))
         # With X'X known only roughly, a step leaves a part of the error that it met, in the weights as in the fit.
-        return weights, leftover + ((_LEFT_BY_A_STEP * imbalance @ fit.last_step) ** 2).mean(axis=0), site_noise
+        return weights, leftover + ((_LEFT_BY_A_STEP * imbalance @ fit.last_step[1:]) ** 2).mean(axis=0), site_noise
+
+    def _through_gaps(self, weights: Weights) -> Run[Array]:
+        """A variance [F] for measures that one group lacks more often: there, the others' weights are unbalanced."""
+        fit, q, count = self._fit, len(self._matrix), len(self._sizes)
+        radius = (1 + _USUAL_GAPS * count) ** 0.5
+
+        def rows(batch: Batch) -> Outer:
+            return Outer(weights(batch), np.isnan(fit.features.values(batch)) / radius)
+
+        total = yield self._query(Total, "gaps", q * count, rows)
+        squares = (total.values.reshape(q, count) ** 2).mean(axis=0) - (_SURE * total.noise) ** 2
+        return np.maximum(squares, 0) * radius**2 * (fit.last_step**2).sum(axis=0)
 
     def _centred(self, weights: Weights) -> Run[tuple[Weights, float]]:
         """Weights that add up to nothing at each hospital, but for a noise of this size."""
@@ -196,8 +211,11 @@ class ScoreStep:
         def centred(batch: Batch) -> Array:
             sums, is_in = batch.own[kept], design.regression.rows(batch)[0]
             count = trust * sums[-1] / _COUNT_WEIGHT + (1 - trust) * design.own_counts(batch.own)[0]
-            centre = sums[:-1] / share / max(count, count_noise)
-            return (clipped(weights(batch), 1) - centre) * is_in / (1 + np.linalg.norm(centre))
+            count = max(count, count_noise)
+            centre, square = sums[:-1] / share / count, sums[:-1] @ sums[:-1] - 4 * len(self._matrix) * kept.noise**2
+            # A hospital far off centre whose size is unsure would stay off it, and let its site's effect in. It fades.
+            doubt = _FADING * max(square, 0) * trust**0.5 * count_noise / count**3
+            return (clipped(weights(batch), 1) - centre) * is_in / (1 + np.linalg.norm(centre) + doubt**2)
 
         return centred, 0.85 * kept.noise / share
 

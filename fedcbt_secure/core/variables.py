@@ -64,8 +64,9 @@ class Variable:
     @property
     def _least(self) -> float:
         """A range of head sizes from 0 would let in a failed estimate of 0, and a hospital's cm^3 among mm^3."""
-        is_head_size = standard_name(self.name) == "icv" and self.high >= 1000 and self.low > -self.high / 4
-        return max(self.low, LEAST_HEAD_SIZE / (1 if self.high >= 1e6 else 1000)) if is_head_size else self.low
+        least = LEAST_HEAD_SIZE / (1 if self.high >= 1e6 else 1000)
+        is_loose = self.high >= 1000 and -self.high / 4 < self.low < least / 10
+        return least if is_loose and standard_name(self.name) == "icv" else self.low
 
     @property
     def _mend(self) -> str:

@@ -11,7 +11,7 @@ EITHER, AVERAGED = "\x1e", "\x1f"
 _QUOTING = re.compile(r'^="(.*)"$|^\'')
 # One dot or comma alone is a decimal mark.
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' \u2019])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
-_GENOTYPE = re.compile(r"(([a-z])\2)+", re.IGNORECASE)
+_GENOTYPE = re.compile(r"(([a-hj-wyz])\2)+", re.IGNORECASE)  # II and XX are numerals
 _NUMBER = re.compile(r"[-+]?(\d{1,15}([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?")
 
 

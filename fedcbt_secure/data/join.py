@@ -170,7 +170,7 @@ _RULES = (
 def _by_one_rule(names: Sequence[str], cells: Sequence[str]) -> tuple[Rows, str, str]:
     """Each name's rows under one rule, that rule, and what made it refuse some.
 
-    A looser rule wins only if it matches over twice as many, so neither a few stray ids nor chance decide for all.
+    A looser rule wins only if it keeps the stricter one's matches and more than doubles them: no stray id decides.
     """
     best: tuple[Rows, str, str] = [[] for _ in names], "", ""
     for own_key, their_key, rule in _RULES:
@@ -178,7 +178,8 @@ def _by_one_rule(names: Sequence[str], cells: Sequence[str]) -> tuple[Rows, str,
         if 2 * size >= len(names) or (best[2] and not size):
             break
         rows, doubt = _by_keys(names, cells, own_key, their_key)
-        if sum(map(bool, rows)) > 2 * size or (doubt and not size):
+        agrees = all(found == earlier for found, earlier in zip(rows, best[0], strict=True) if earlier)
+        if (agrees and sum(map(bool, rows)) > 2 * size) or (doubt and not size):
             best = rows, rule, doubt
     return best
 

@@ -135,7 +135,7 @@ def _number_doubts(name: str, cells: list[Cell], values: np.ndarray) -> Iterator
     yield from _far_values(cells, values)
     # One negative whole number is a code, unless it begins a scale such as -1, 0, 1.
     negatives, distinct = set(values[values < 0]), set(values)
-    is_code = len(negatives) == 1 and min(negatives).is_integer() and not distinct >= {0, 1}
+    is_code = len(negatives) == 1 and min(negatives).is_integer() and not distinct >= {-1, 0, 1}
     if negatives and (is_named(name, AGE) or (is_code and len(distinct) > _ENOUGH_VALUES)):
         yield f"is negative for {_places([cells[row] for row in np.flatnonzero(values < 0)])}. {_MISSING}"
 

@@ -147,6 +147,34 @@ def test_a_term_that_varies_only_between_sites_costs_no_power():
         assert table["se"].mean() < 1.25 * 0.12 * 2 / 600**0.5
 
 
+def with_ages(sizes, seed, drawn):
+    """`drawn(random, site, is_case)` gives the ages, and what is added to each of 34 regions."""
+    random, site = np.random.default_rng(seed), np.repeat(np.arange(len(sizes)), sizes)
+    ages, shift = drawn(random, site, is_case := random.random(len(site)) < 0.5)
+    values = np.linspace(2, 3, 34) + 0.12 * (random.normal(size=(len(site), 34)) + shift)
+    everyone = Subjects.from_measures(values[..., None], covariates={"age": ages})
+    return {f"site-{own}": grouped(everyone.take(site == own), is_case[site == own]) for own in range(len(sizes))}
+
+
+def test_small_hospitals_of_other_ages_lend_a_slope_none_of_their_site_effect():
+    def drawn(random, site, _):
+        return (16 + 11 * site + random.normal(0, 4, len(site))).clip(1), site[:, None]
+
+    held = (with_ages([600, 120, 60, 40, 30, 30], seed, drawn) for seed in range(8))
+    tables = [rehearsed(each, "age", covariates=["age"], epsilon=4) for each in held]
+    assert abs(np.nanmean([table["effect"] / table["se"] for table in tables])) < 0.6
+
+
+def test_measures_that_one_group_mostly_lacks_give_no_finding():
+    def drawn(random, site, is_case):
+        ages = 45 + 10 * is_case + random.normal(0, 10, len(site))
+        is_missing = random.random((len(site), 34)) < 0.7 * np.outer(is_case, np.arange(34) < 8)
+        return ages, np.where(is_missing, np.nan, (ages[:, None] - 50) / 7)
+
+    tables = [rehearsed(with_ages([225] * 4, seed, drawn), covariates=["age"], epsilon=8) for seed in range(5)]
+    assert np.mean([table["p"][:8] < 0.05 for table in tables]) < 0.12
+
+
 def test_errors_are_steady_with_few_measures():
     held, settings = confounded(0, "age"), {"covariates": ["x"], "contrast_on": "regions"}
     errors = [rehearsed(held, epsilon=8, **settings)["se"].mean() for _ in range(6)]

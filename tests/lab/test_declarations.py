@@ -52,6 +52,7 @@ def at_first(odd, usual):
         ("scanned", np.where(TWO, 20181230, 20190304), "2018-01-01:2019-12-31"),
         ("scanned", np.where(TWO, "2018-12-30 00:00:00", "2019-03-04T09:30"), "2018-01-01:2019-12-31"),
         ("genotype", np.array(["AA", "Aa", "aa"])[ROWS % 3], "AA,Aa,aa"),
+        ("stage", np.array(["I", "II", "ii"])[ROWS % 3], "I,II"),
         ("machine", 1 + ROWS % 3, "1,2,3"),
         ("scanner", 10 * SITE + TWO * (SITE < 2), "0,1,10,11,20,30"),
         ("unit", np.char.add(np.array(list("abcd"))[SITE], np.where(TWO & (SITE < 2), "2", "")), "a,a2,b,b2,c,d"),
@@ -84,6 +85,7 @@ def test_a_score_is_a_number_where_the_question_needs_one(asked):
         ("iq", np.where(ROWS % 5 == 0, -99, AGE + 60), "is -99 for"),
         ("age", np.where(ROWS == 0, -1, AGE), "is negative for row 1 at s0"),
         ("education", np.where(ROWS % 20 == 0, -1, 8 + ROWS % 13), "is negative for"),
+        ("ados", np.where(ROWS % 10 == 0, -9, ROWS % 23), "is negative for"),
         ("sex", np.where(ROWS % 20 == 0, 999, TWO + 1), "is 999 for"),
         ("scanned", np.where(ROWS == 0, 19000101, 20190301 + ROWS % 28), "is 19000101 for row 1 at s0"),
         ("age", at_first(12 * AGE, AGE), "at s0, and"),
@@ -136,7 +138,8 @@ def test_a_loose_range_lets_in_no_impossible_head(icv):
 
 
 @pytest.mark.parametrize(
-    ("icv", "declared"), [(1500 + AGE, "0:3000"), (1e4 * (AGE - 40), "-1e6:1e6"), (AGE / 30, "0:3")]
+    ("icv", "declared"),
+    [(1500 + AGE, "0:3000"), (1e4 * (AGE - 40), "-1e6:1e6"), (AGE / 30, "0:3"), (5e3 * AGE, "1e5:3e6")],
 )
 def test_head_sizes_may_be_in_any_unit_that_all_share(icv, declared):
     assert rehearsed(held_with("icv", icv), covariates=["icv"], ranges=f"icv={declared}")["p"].notna().all()
@@ -145,3 +148,9 @@ def test_head_sizes_may_be_in_any_unit_that_all_share(icv, declared):
 def test_local_dates_are_told_how_to_be_written():
     with pytest.raises(DataError, match="Write dates as YYYY-MM-DD"):
         inferred("scanned", [f"{1 + row % 28}/{1 + row % 12}/2018" for row in ROWS])
+
+
+def test_a_contrast_of_genotypes_is_of_the_pair_that_it_names():
+    held = held_with("gene", np.array(["AA", "Aa", "aa"])[ROWS % 3], ROWS % 3 == 2)
+    effects = [rehearsed(held, name, covariates=["gene"])["effect"][0] for name in ("AA-Aa", "aa-AA", "Aa-aa")]
+    np.testing.assert_allclose(effects, [0, 1, -1], atol=0.07)
