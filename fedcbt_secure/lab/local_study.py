@@ -37,8 +37,9 @@ Tap = Callable[[str, bytes, bytes], None]
 SIMULATION = "simulation"
 # Sites differ by tens of percent. A factor like this one means other units.
 _OTHER_UNITS = 3.5
-# Below this many edge values a hospital's work is mostly Python, which threads only slow down.
-_WORTH_A_THREAD = 60_000
+# Below this many edge values a hospital's work is mostly Python, which threads only slow down. Training does
+# far more with each value.
+_WORTH_A_THREAD, _IN_TRAINING = 600_000, 60_000
 # Above this many it has batches for all cores, so a few hospitals do better to take turns.
 _FILLS_THE_CORES = 2_000_000
 
@@ -53,7 +54,8 @@ class LocalLink:
         self._clock = 0.0
         sizes = [sum(map(len, each.gate.subjects)) * each.study.largest_network for each in hospitals.values()]
         takes_turns = np.mean(sizes) > _FILLS_THE_CORES and len(hospitals) < 2 * available_cores()
-        self._map = map if takes_turns or np.mean(sizes) < _WORTH_A_THREAD else spread
+        trains = any(release.is_round for each in hospitals.values() for release in each.study.releases.values())
+        self._map = map if takes_turns or np.mean(sizes) < (_IN_TRAINING if trains else _WORTH_A_THREAD) else spread
 
     def now(self) -> float:
         return self._clock
