@@ -202,7 +202,7 @@ class ScoreStep:
         design, share = self._fit.design, (1 - _COUNT_WEIGHT**2) ** 0.5
 
         def rows(batch: Batch) -> list[Array]:
-            return [share * clipped(weights(batch), 1), _COUNT_WEIGHT * design.regression.rows(batch)[0]]
+            return [share * weights(batch), _COUNT_WEIGHT * design.regression.rows(batch)[0]]
 
         kept = yield self._query(OwnSum, "centre", len(self._matrix) + 1, rows)
         count_noise = kept.noise / _COUNT_WEIGHT
@@ -215,7 +215,7 @@ class ScoreStep:
             centre, square = sums[:-1] / share / count, sums[:-1] @ sums[:-1] - 4 * len(self._matrix) * kept.noise**2
             # A hospital far off centre whose size is unsure would stay off it, and let its site's effect in. It fades.
             doubt = _FADING * max(square, 0) * trust**0.5 * count_noise / count**3
-            return (clipped(weights(batch), 1) - centre) * is_in / (1 + np.linalg.norm(centre) + doubt**2)
+            return (weights(batch) - centre) * is_in / (1 + np.linalg.norm(centre) + doubt**2)
 
         return centred, 0.85 * kept.noise / share
 

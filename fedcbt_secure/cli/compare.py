@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _test(options: argparse.Namespace, one: "Template", other: "Template") -> "PermutationTest":
-    from ..data.dataset import only
+    from ..data.subjects import only
     from ..lab.comparison import permutation_test
     from ..lab.provenance import is_made_from
     from .loading import dataset_from, populations_from, reading_like

@@ -16,7 +16,6 @@ from .names import PopulationKey, name_key
 from .options import Findings
 from .phenotypes import column_named, column_values, having
 from .subjects import Subjects
-from .subjects import only as only
 
 _MOST_GROUPS = 16
 

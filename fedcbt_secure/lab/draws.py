@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-from ..data.dataset import only
 from ..data.names import PopulationKey
-from ..data.subjects import Subjects
+from ..data.subjects import Subjects, only
 from ..errors import DataError
 from ..learning.seeded import shuffled_by_id
 

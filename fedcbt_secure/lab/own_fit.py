@@ -10,8 +10,7 @@ import pandas as pd
 from ..analyses.scores import templates_of
 from ..core.course import Outcome
 from ..data.atlases import known_region
-from ..data.dataset import only
-from ..data.subjects import Subjects
+from ..data.subjects import Subjects, only
 from ..learning.median import pulls_on
 from ..learning.scaled import Scaled
 from ..learning.scores import correlation, frobenius_distances

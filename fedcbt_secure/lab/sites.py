@@ -12,9 +12,9 @@ from ..arguments import Seed, checked, checked_fields
 from ..core.admission import SCANNER, is_unnamed
 from ..core.parts import Population
 from ..core.study import MAX_HOSPITALS
-from ..data.dataset import Dataset, only
+from ..data.dataset import Dataset
 from ..data.names import HEMISPHERES, PopulationKey, name_key, words
-from ..data.subjects import Subjects, numbered, pooled
+from ..data.subjects import Subjects, numbered, only, pooled
 from ..errors import DataError
 from ..text import listing, printable
 from .draws import deal
