@@ -124,5 +124,5 @@ def with_groups_in(options: argparse.Namespace, dataset: Dataset) -> argparse.Na
     if not (options.group and options.group_column):
         return options
     column, codes = dataset.column(options.group_column), merged(options.group)
-    own = [each for each in options.group if having(column, codes[each[0]], options.group_column, must_occur=False)]
+    own = [each for each in options.group if having(column, codes[each[0]], options.group_column)]
     return changed(options, group=own or options.group)

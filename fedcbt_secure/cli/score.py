@@ -35,6 +35,7 @@ def run(options: argparse.Namespace) -> None:
         raise SettingsError("--reference-select has no effect without --reference. Add it.")
     refuse_overwrite(options.out, options.overwrite)
     contents = Contents.read(options.result)
+    options = shared.changed(options, **{name: contents.summary.settings.get(name) for name in ("levels", "ranges")})
     like = reading_like(contents.summary.atlas, contents.summary.views, {side for side, _ in contents.regions})
     datasets = [dataset_from(options, **like)]
     if options.reference:

@@ -18,6 +18,7 @@ from .phenotypes import column_named, column_values, having
 from .subjects import Subjects
 
 _MOST_GROUPS = 16
+_NO_GROUP = "Mend the code. A hospital that lacks a group must be listed without it, by `study new --holds`."
 
 Variables = Mapping[str, str] | str | Sequence[str] | None
 
@@ -143,7 +144,7 @@ class Dataset:
                 f"'{printable(column)}' gives {len(groups)} groups; 1 to {_MOST_GROUPS} are supported. "
                 "Name the ones you want with --group NAME=CODE."
             )
-        members = {name: having(values, as_texts(codes), column, must_occur=True) for name, codes in groups.items()}
+        members = {name: having(values, as_texts(own), column, if_absent=_NO_GROUP) for name, own in groups.items()}
         grouped = set().union(*members.values())
         if len(grouped) < sum(map(len, members.values())):
             raise DataError(f"The groups {listing(members)} share a code. Each subject may be in one group only.")

@@ -86,12 +86,12 @@ def _mean(texts: Sequence[str], name: str, is_category: bool | None) -> str:
     return "" if is_category or len(numbers) < len(texts) else plain(f"{fmean(numbers):.12g}")
 
 
-def having(values: Mapping[Row, str], wanted: Sequence[str], column: str, *, must_occur: bool) -> set[Row]:
-    """The subjects whose value is one of `wanted`."""
+def having(values: Mapping[Row, str], wanted: Sequence[str], column: str, *, if_absent: str = "") -> set[Row]:
+    """The subjects whose value is one of `wanted`. With the mend `if_absent`, each of those must occur."""
     keys, present = set(map(value_key, wanted)), {value: value_key(value) for value in set(values.values())}
-    if must_occur and (absent := keys - set(present.values())):
+    if if_absent and (absent := keys - set(present.values())):
         raise DataError(
             f"No subject has {printable(column)} = {listing(sorted(absent))}. Its values are "
-            f"{listing(sorted(present), 12)}."
+            f"{listing(sorted(present), 12)}. {if_absent}"
         )
     return {subject for subject, value in values.items() if present[value] in keys}

@@ -50,7 +50,7 @@ def passing(cells: pd.DataFrame, rule: Rule, options: ReadOptions, *, must_occur
     conditions = [found for each in wanted if value_key(each) not in labels and (found := _CONDITION.fullmatch(each))]
     matches = [_compared(values, found[1], found[2], column) for found in conditions]
     if listed := [each for each in wanted if each not in (found[0] for found in conditions)]:
-        matches.append(having(values, listed, column, must_occur=must_occur))
+        matches.append(having(values, listed, column, if_absent="Select among those." * must_occur))
     # Beside such a text, as beside a top-coded age, numbers are still compared.
     for found in map(_CONDITION.fullmatch, listed):
         if found and number_in(found[2]) is not None:

@@ -53,9 +53,10 @@ class LocalLink:
         self._inbox = deque((name, hospital.hello()) for name, hospital in hospitals.items())
         self._clock = 0.0
         sizes = [sum(map(len, each.gate.subjects)) * each.study.largest_network for each in hospitals.values()]
-        takes_turns = np.mean(sizes) > _FILLS_THE_CORES and len(hospitals) < 2 * available_cores()
+        size = sum(sizes) / max(len(sizes), 1)
+        takes_turns = size > _FILLS_THE_CORES and len(hospitals) < 2 * available_cores()
         trains = any(release.is_round for each in hospitals.values() for release in each.study.releases.values())
-        self._map = map if takes_turns or np.mean(sizes) < (_IN_TRAINING if trains else _WORTH_A_THREAD) else spread
+        self._map = map if takes_turns or size < (_IN_TRAINING if trains else _WORTH_A_THREAD) else spread
 
     def now(self) -> float:
         return self._clock

@@ -172,7 +172,8 @@ def test_simulate_takes_views_and_groups_from_the_files(fedcbt):
     command += ["--method", "direct", "--out", "out", "--views"]
     views = ",".join(subjects.views[:2])
     assert "no view 'depth'" in fedcbt(*command, f"{subjects.views[0]},depth", "--group", "control=2", fails=True)
-    assert "No subject has dx" in fedcbt(*command, subjects.views[0], "--group", "control=3", fails=True)
+    said = fedcbt(*command, subjects.views[0], "--group", "control=3", fails=True)
+    assert "No subject has dx" in said and "--holds" in said
     assert "asd is not held by hospital-2" in fedcbt(*command, views, "--group", "control=2")
     assert pd.read_csv("out/participants.csv")["subjects"].tolist() == [48, 72]
 

@@ -56,6 +56,24 @@ def test_the_command_and_the_api_give_the_same_and_mark_it(fedcbt, local, result
     assert "must not be among" in fedcbt("score", result, "patients.csv", "--out", result / "scores", fails=True)
 
 
+def test_repeated_scans_are_averaged_as_the_study_declares(fedcbt, tmp_path):
+    """Undeclared, a score of one digit would be taken for a category that changed."""
+    held = {f"site-{site}": hospital(site, 70, REGIONS) for site in (1, 2, 5)}
+    held = {
+        name: replace(each, covariates={**each.covariates, "score": tuple("1234567" * 10)})
+        for name, each in held.items()
+    }
+    settings = Settings(norms=True, method="direct", covariates=["age", "score"], ranges=["age=0:120", "score=0:9"])
+    local = LocalStudy(Sites.of(held), settings)
+    write_result(result_of(local.study, local.run_unmasked()), tmp_path / "result")
+    once = table_of(hospital(1, 2, REGIONS, seed=1))
+    once.assign(score=2.5).to_csv("once.csv", index=False)
+    pd.concat([once.assign(score=2), once.assign(score=3)]).to_csv("twice.csv", index=False)
+    for name in ("once", "twice"):
+        fedcbt("score", "result", f"{name}.csv", "--repeated", "mean", "--out", name)
+    pd.testing.assert_frame_equal(pd.read_csv("twice/scores.csv"), pd.read_csv("once/scores.csv"))
+
+
 def test_a_hospitals_folder_scores_with_its_own_offsets(local, result):
     (local, outcome), people = local, hospital(2, 5, REGIONS, seed=1)
     assert not (result / OWN_OFFSETS).exists() and "No controls" in score(result, people).notes[-1]
