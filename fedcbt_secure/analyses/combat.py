@@ -19,7 +19,7 @@ from ..learning.regression import ratio
 from ..text import listing
 from .factors import Scales
 from .features import Features
-from .formula import Formula, group_named
+from .formula import Formula, Training, group_named
 from .least_squares import Regression
 
 MOST_SCANNERS, _LEAST_SUBJECTS = 16, 3
@@ -42,11 +42,11 @@ class Model:
     @cached_property
     def formula(self) -> Formula:
         text = self.study.settings.harmonise_formula or ""
-        return Formula.of(self.study, text, groups=self.group is None).scaled(self.scales)
+        return Formula.of(self.study, text, groups=self.included.group is None).scaled(self.scales)
 
     @cached_property
-    def group(self) -> int | None:
-        return group_named(self.study, self.study.settings.harmonise_group)
+    def included(self) -> Training:
+        return Training(group_named(self.study, self.study.settings.harmonise_group))
 
     @property
     def is_on_edges(self) -> bool:
@@ -55,9 +55,6 @@ class Model:
     def size(self, panel: int) -> int:
         """The features of one view."""
         return self.study.panels[panel].edge_count if self.is_on_edges else len(self.study.panels[panel].regions)
-
-    def included(self, batch: Batch) -> Array:
-        return ~batch.is_held_out & (self.group in (None, batch.group))
 
     def values(self, panel: int, batch: Batch) -> Array:
         subjects = batch.subjects(panel)
@@ -161,9 +158,9 @@ def _regressions(model: Model, scanners: int) -> list[Regression]:
 
 
 def _require_group(study: Study, model: Model) -> None:
-    if model.group is None:
+    if model.included.group is None:
         return
-    group = study.groups[model.group]
+    group = study.groups[model.included.group]
     if lacking := [name for name in study.names if group not in study.coverage.groups_of[name]]:
         raise SettingsError(
             f"Scanners are to be estimated from the group {listing([group])}, which {listing(lacking)} do not hold. "

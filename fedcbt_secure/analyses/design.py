@@ -13,11 +13,11 @@ from ..core.plan import Release
 from ..core.queries import Analysis, Array, Check, Context, OwnSum, Run, Total, TotalOfOwnSums
 from ..core.variables import Variable
 from ..errors import ProtocolError
-from ..learning.regression import inverse
+from ..learning.regression import inverse, ratio
 from . import combat, norms
 from .factors import Scales, scale_of
 from .features import Features
-from .formula import Formula
+from .formula import Formula, Training, quoted
 from .least_squares import Regression
 from .measures import Measures
 from .models import models_of
@@ -90,19 +90,22 @@ class Design(Analysis):
         return (_PRIVATE_STEPS if self.study.settings.is_private else _STEPS) * bool(self._numbers)
 
     @cached_property
-    def _guarded(self) -> list[tuple[Formula, Included]]:
-        """All covariates together, as the first table and ComBat have them, and each model's own terms and subjects."""
+    def _guarded(self) -> list[tuple[Formula, Included, int]]:
+        """All covariates together, as the first table has them, and each fit's own terms, subjects and scanners."""
         study, settings = self.study, self.study.settings
         if settings.is_private:
             return []
-        guarded: list[tuple[Formula, Included]] = [(Formula.of(study), None)] if study.variables else []
+        guarded: list[tuple[Formula, Included, int]] = [(Formula.of(study), None, 1)] if study.variables else []
         guarded += [
-            (each.formula, each.subset.included if each.subset.conditions else None) for each in models_of(study)
+            (each.formula, each.subset.included if each.subset.conditions else None, 1) for each in models_of(study)
         ]
-        for kind in [combat.Model] * settings.harmonise + [norms.Model] * settings.norms:
-            guarded.append(((model := kind(study, {})).formula, model.included))
-        distinct = {(frozenset(formula.names), included): (formula, included) for formula, included in guarded}
-        return [(formula, included) for formula, included in distinct.values() if formula.width]
+        for kind, sites in [(combat.Model, combat.MOST_SCANNERS)] * settings.harmonise + [
+            (norms.Model, 1)
+        ] * settings.norms:
+            guarded.append(((model := kind(study, {})).formula, model.included, sites))
+        if settings.predict in study.variables:
+            guarded.append((Formula.of(study, quoted(settings.predict)), Training(), 1))
+        return list({(frozenset(each[0].names), *each[1:]): each for each in guarded if each[0].width}.values())
 
     @cached_property
     def _modelled(self) -> list[tuple[Measures, Included]]:
@@ -110,7 +113,8 @@ class Design(Analysis):
         study, settings = self.study, self.study.settings
         modelled: list[tuple[Measures, Included]] = [(each.measures, each.subset.included) for each in models_of(study)]
         if settings.norms:
-            modelled.append((Measures.parse(study, "regions" + " + outcomes" * bool(settings.outcomes)), None))
+            measures = Measures.parse(study, "regions" + " + outcomes" * bool(settings.outcomes))
+            modelled.append((measures, norms.Model(study, {}).included))
         return [
             (Measures(study, tuple(block for block in measures.blocks if block.kind != "edge")), included)
             for measures, included in modelled
@@ -137,8 +141,8 @@ class Design(Analysis):
 
     def _regressions(self, scales: Scales) -> list[Regression]:
         return [
-            Regression(f"terms {number}", _NO_FEATURES, formula.scaled(scales), included)
-            for number, (formula, included) in enumerate(self._guarded, 1)
+            Regression(f"terms {number}", _NO_FEATURES, formula.scaled(scales), included, sites)
+            for number, (formula, included, sites) in enumerate(self._guarded, 1)
         ]
 
     def _narrowed(self, scales: Scales) -> Run[Scales]:
@@ -170,12 +174,10 @@ def _require_company(regression: Regression, context: Context) -> Run[None]:
 
     def rows(batch: Batch) -> Array:
         (site, terms), least_cell = design.centred(batch), batch.own.least_cell
-        count = round(design.own_counts(batch.own)[0])
-        # A hospital's own intercept never leaves it, so having few subjects in a model is no fault.
-        leverage = ((terms @ inverted) * terms).sum(axis=1, keepdims=True) + site * (
-            1 / count if count > 2 * least_cell else 0
-        )
-        return (leverage > 1 / max(least_cell - 1, 1) - 1e-6).astype(float)
+        counts = design.own_counts(batch.own).round()
+        # A hospital's own intercepts never leave it, so having few subjects in a model is no fault.
+        leverage = ((terms @ inverted) * terms).sum(axis=1) + site @ ratio(counts > 2 * least_cell, counts)
+        return (leverage[:, None] > 1 / max(least_cell - 1, 1) - 1e-6).astype(float)
 
     alone = yield OwnSum(release=f"{regression.name}: leverage", length=1, rows=rows, in_batches=True)
     yield Check(lambda own: bool(own[alone][0] > 0), ProtocolError("leverage", _ALONE))

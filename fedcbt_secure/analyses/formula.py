@@ -150,6 +150,16 @@ def group_named(study: Study, name: str | None) -> int | None:
     return None if name is None else study.groups.index(name)
 
 
+@dataclass(frozen=True)
+class Training:
+    """Marks the subjects outside the holdout: those of one `group`, or all."""
+
+    group: int | None = None
+
+    def __call__(self, batch: Batch) -> Array:
+        return ~batch.is_held_out & (self.group in (None, batch.group))
+
+
 def values_of(batch: Batch) -> Values:
     return {GROUP: np.full(len(batch), batch.group)} | batch.variables
 

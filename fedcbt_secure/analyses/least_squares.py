@@ -301,8 +301,10 @@ class Regression:
 
         total = yield self._query(Total, "design", width * (width + 1) + 1, rows, reads_features=False)
         subjects = max(total.values[-1], 3 * total.noise, 1e-9) / _COUNT_WEIGHT
-        gram, back = total.values[: width**2].reshape(width, width) * size, np.linalg.inv(design.whitening)
-        shift = total.values[width**2 : -1] * size / subjects
+        # No mean of clipped rows is over 1. A forged one could magnify rounding until rows depend on their batch.
+        sums = total.values.clip(-subjects, subjects) if total.noise else total.values
+        gram, back = sums[: width**2].reshape(width, width) * size, np.linalg.inv(design.whitening)
+        shift = sums[width**2 : -1] * size / subjects
         if total.noise:
             covariance = gram / subjects - np.outer(shift, shift) * (not design.subjects)
             step = np.linalg.inv(whitening(*near_identity(covariance, total.noise * size / subjects)))

@@ -26,6 +26,7 @@ _HEAVIEST = 1e4  # a hospital's weight, against the pooled effect's
 _LEAST_FOR_RANDOM = 4
 # A number is lost in its range if its scale has shrunk to this share of it, and it still varies by less than that.
 _NARROWED, _UNSEEN = 0.01, 0.05
+_FALLS = "which findings would not pass without it, and which effects it can estimate alone"
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,8 +113,8 @@ class Linear(Analysis):
                     releases += score_releases(name, regression, rows, epsilon, _WEIGHT * _CONTRASTS / tests)
                 what = "the hospitals' own effects, weighted for random effects"
                 releases += [
-                    _of_own(f"{name}: falls", "which findings would not pass without it", count),
-                    _of_own(f"{name}: random effects", what, 5 * count, 2 * (rows == 1)),
+                    _of_own(f"{name}: falls", _FALLS, 2 * count),
+                    _of_own(f"{name}: random effects", what, 4 * count, 2 * (rows == 1)),
                 ]
         return releases
 
@@ -154,10 +155,35 @@ class Linear(Analysis):
                 found = estimates.pooled
                 unknown = np.zeros(len(features), bool)
                 estimates = Estimates(Estimate.where(unknown, found.effects, found.covariance, found.df_resid))
-            able = sum(self.study.coverage.can_test(each, contrast.groups) for each in context.hospitals)
-            tests.append((yield from _across_hospitals(name, model, contrast, estimates, min(able, hospitals))))
+            tests.append((yield from self._across_hospitals(model, fit, contrast, estimates)))
         means = _adjusted_means(model.formula, fit, intercepts, tests)
         return Fitted(model, fit, scales, np.maximum(counts.values[:, 0], 0).round(), hospitals, means, tests, lost)
+
+    def _across_hospitals(self, model: Model, fit: Fit, contrast: Contrast, estimates: Estimates) -> Run[Tested]:
+        name, pooled, families = release_of(model, contrast), estimates.pooled, model.measures.families.values()
+        if not ((at := estimates.own) and (without := estimates.without)):
+            return Tested(contrast, pooled)
+
+        def standard(own: Own) -> Array:
+            """[2, F]: effects and weights, relative to the pooled ones so that sums keep their digits. Zero if none."""
+            estimate, can_test = at(own), self.study.coverage.can_test(self.study.names[own.place], contrast.groups)
+            effects = ((estimate.effects[0] - pooled.effects[0]) / pooled.se).clip(-1e4, 1e4)
+            weights = np.minimum(pooled.covariance[0, 0] / estimate.covariance[0, 0], _HEAVIEST)
+            return np.nan_to_num([effects, weights]) * (can_test and _has_subjects(model, fit, own))
+
+        def counts(own: Own) -> Array:
+            found = pooled.findings(families)
+            falls = found & ~without(own).findings(families) if found.any() else found
+            return np.array([falls, own.once(name, lambda: standard(own))[1] > 0], float)
+
+        total = yield TotalOfOwnSums(release=f"{name}: falls", length=2 * len(pooled.df_resid), values=counts)
+        falls, hospitals = total.values.reshape(2, -1).round()
+        if len(contrast.matrix) > 1 or not (are_enough := hospitals >= _LEAST_FOR_RANDOM).any():
+            return Tested(contrast, pooled, None, falls)
+        random = yield from _random_effects(
+            name, pooled, hospitals * are_enough, lambda own: own.once(name, lambda: standard(own)) * are_enough
+        )
+        return Tested(contrast, pooled, random, falls)
 
 
 def _regression(model: Model, features: Features, scales: Scales) -> Regression:
@@ -185,14 +211,17 @@ def _exact(fit: Fit, matrix: Array) -> Estimates:
     )
 
 
+def _has_subjects(model: Model, fit: Fit, own: Own) -> bool:
+    return not model.subset.conditions or fit.design.own_counts(own)[0] > 2 * fit.design.count_noise + 0.5
+
+
 def _mean_intercepts(model: Model, fit: Fit) -> Run[tuple[Array, int]]:
     """[F] over the subjects who have each feature, and how many hospitals have subjects in the model."""
 
     def values(own: Own) -> Array:
         count = fit.design.own_counts(own)[0]
         present = fit.own_sums(own).subjects if fit.own_sums else count
-        is_in = not model.subset.conditions or count > 2 * fit.design.count_noise + 0.5
-        return np.append(present * fit.own_offsets(own)[0], [count, is_in])
+        return np.append(present * fit.own_offsets(own)[0], [count, _has_subjects(model, fit, own)])
 
     total = yield TotalOfOwnSums(release=f"{model.name}: means", length=len(fit.features) + 2, values=values)
     return ratio(total.values[:-2], fit.sums.subjects if fit.own_sums else total.values[-2]), round(total.values[-1])
@@ -210,49 +239,29 @@ def _adjusted_means(formula: Formula, fit: Fit, intercepts: Array, tests: list[T
     return fit.features.centres + (overall + shifts) * fit.features.spreads
 
 
-def _across_hospitals(name: str, model: Model, contrast: Contrast, estimates: Estimates, able: int) -> Run[Tested]:
-    pooled, families = estimates.pooled, model.measures.families.values()
-    if not (estimates.own and (without := estimates.without)):
-        return Tested(contrast, pooled)
-
-    def falls(own: Own) -> Array:
-        found = pooled.findings(families)
-        return (found & ~without(own).findings(families) if found.any() else found).astype(float)
-
-    total = yield TotalOfOwnSums(release=f"{name}: falls", length=len(pooled.df_resid), values=falls)
-    has_random = len(contrast.matrix) == 1 and able >= _LEAST_FOR_RANDOM
-    random = (yield from _random_effects(name, pooled, estimates.own)) if has_random else None
-    return Tested(contrast, pooled, random, total.values.round())
-
-
-def _random_effects(name: str, pooled: Estimate, own_estimate: Callable[[Own], Estimate]) -> Run[RandomEffects]:
-    """Effects are sent as distances from the pooled one in its standard errors, so that sums keep their digits."""
+def _random_effects(
+    name: str, pooled: Estimate, hospitals: Array, standard: Callable[[Own], Array]
+) -> Run[RandomEffects]:
     release, count = f"{name}: random effects", len(pooled.df_resid)
 
-    def standard(own: Own) -> tuple[Array, Array]:
-        """A hospital's effects and their weights. Both are zero where it has none."""
-        estimate = own_estimate(own)
-        weights = np.nan_to_num(np.minimum(pooled.covariance[0, 0] / estimate.covariance[0, 0], _HEAVIEST))
-        return np.nan_to_num((estimate.effects[0] - pooled.effects[0]) / pooled.se).clip(-1e4, 1e4), weights
-
     def fixed(own: Own) -> Array:
-        effects, weights = own.once(release, lambda: standard(own))
-        return np.stack([weights > 0, weights, weights * effects, weights * effects**2, weights**2])
+        effects, weights = standard(own)
+        return np.stack([weights, weights * effects, weights * effects**2, weights**2])
 
-    total = yield TotalOfOwnSums(release=release, length=5 * count, values=fixed)
-    hospitals, weight, first, second, squares = total.values.reshape(5, count)
-    hospitals, cochran = hospitals.round(), np.maximum(second - ratio(first**2, weight), 0)
+    total = yield TotalOfOwnSums(release=release, length=4 * count, values=fixed)
+    weight, first, second, squares = total.values.reshape(4, count)
+    cochran = np.maximum(second - ratio(first**2, weight), 0)
     tau2 = ratio(np.maximum(cochran - hospitals + 1, 0), (weight - ratio(squares, weight)) * (hospitals > 1))
 
     def random(own: Own) -> Array:
-        effects, weights = own.once(release, lambda: standard(own))
+        effects, weights = standard(own)
         weights = weights * (1 + tau2) / (1 + weights * tau2)
         return np.stack([weights, weights * effects])
 
     total = yield TotalOfOwnSums(release=release, length=2 * count, values=random)
     weight, first = total.values.reshape(2, count)
     effects, covariance = pooled.effects + ratio(first, weight) * pooled.se, pooled.covariance * ratio(1 + tau2, weight)
-    estimate = Estimate.where(hospitals >= _LEAST_FOR_RANDOM, effects, covariance, np.full(count, np.inf))
+    estimate = Estimate.where(hospitals > 0, effects, covariance, np.full(count, np.inf))
     return RandomEffects(estimate, tau2 * pooled.covariance[0, 0], cochran, hospitals)
 
 

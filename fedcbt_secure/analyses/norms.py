@@ -22,7 +22,7 @@ from ..learning.norms import Curves, Transform, shrunk_together, spreads_at
 from ..learning.regression import ratio, shrunk
 from .factors import Scales, scale_of
 from .features import Features
-from .formula import Formula, group_named, quoted
+from .formula import Formula, Training, group_named, quoted
 from .least_squares import Fit, Regression
 
 _SPLINE_DF, _SPREAD_STEPS, _AGE_BINS = 4, 2, 24
@@ -60,8 +60,8 @@ class Model:
         return Formula.parse(self.study.settings.norms_formula or default, self.study.variables).scaled(self.scales)
 
     @cached_property
-    def group(self) -> int | None:
-        return group_named(self.study, self.study.settings.norms_group)
+    def included(self) -> Training:
+        return Training(group_named(self.study, self.study.settings.norms_group))
 
     @property
     def has_edges(self) -> bool:
@@ -72,9 +72,6 @@ class Model:
         study = self.study
         regions = [len(panel.regions) for panel in study.panels]
         return blocks_of(regions, len(study.views), len(study.settings.outcomes), self.has_edges)
-
-    def included(self, batch: Batch) -> Array:
-        return ~batch.is_held_out & (self.group in (None, batch.group))
 
     def values(self, batch: Batch) -> Array:
         return measures_of(list(map(batch.subjects, range(len(self.study.panels)))), batch.outcomes, self.has_edges)
@@ -123,7 +120,7 @@ class Norms(Analysis):
     @property
     def numbers(self) -> int:
         model = Model(self.study, {})
-        groups = 1 if model.group is None else len(self.study.groups)  # the guard spreads them over all groups
+        groups = 1 if model.included.group is None else len(self.study.groups)  # the guard spreads them over all groups
         return len(model.blocks) * (2 * model.formula.width + 6) * groups
 
     @property

@@ -1,22 +1,26 @@
 """Epsilon rests on this: in every query of every kind of plan, one subject moves a sum by at most the clip."""
 
+import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from consortia import consortium, local_study
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from fedcbt_secure import Settings, Sites, Subjects, synthetic_hospitals
 from fedcbt_secure.analyses import plan
 from fedcbt_secure.core import randomness
+from fedcbt_secure.core.course import Course
 from fedcbt_secure.core.gate import Gate
 from fedcbt_secure.core.ledger import Ledger
 from fedcbt_secure.core.mechanism import CLIP_NORM
 from fedcbt_secure.core.plan import Release
-from fedcbt_secure.core.queries import Analysis, OfRows, OwnSum, Total, UnboundedTotal
+from fedcbt_secure.core.queries import Analysis, OfRows, OpenedTotal, OwnSum, Total, UnboundedTotal
 from fedcbt_secure.data.names import PopulationKey
-from fedcbt_secure.errors import SettingsError, StudyStopped
+from fedcbt_secure.errors import FedCBTError, SettingsError, StudyStopped
 from fedcbt_secure.lab.local_study import LocalStudy
 
 # Settings beside epsilon, the covariates age and sex, the groups case and control, and the outcome icv.
@@ -124,6 +128,41 @@ def test_one_subject_moves_no_sum_by_more_than_the_clip(name, value, cells):
         moves = largest_moves(study_of(**PLANS[name]), value, cells, monkeypatch)
     assert {label: move for label, move in moves.items() if not move <= CLIP_NORM + 1e-5} == {}
     assert max(moves.values()) > 0.9 * CLIP_NORM
+
+
+def largest_part_of_the_batch(local, forged, random, monkeypatch):
+    """How far a sum is from that of the same subjects one at a time, once a peer forges the `forged` release's totals."""
+    give, gaps, first = Course.give, [], local.hospitals[local.study.names[0]].groups[0]
+
+    def give_forged(course, total):
+        if isinstance(total, OpenedTotal) and course.step.release.name.endswith(forged):
+            # As large as hospitals accept, all in one direction, and of nobody.
+            signs = random.choice([-1, 1], math.isqrt(total.values.size))
+            values = np.resize(
+                random.uniform(1e10, 3e10) * np.outer([*signs, course.step.step], signs), total.values.shape
+            )
+            values.flat[-1] = 0
+            total = replace(total, values=values)
+        give(course, total)
+
+    def try_query(asked):
+        if isinstance(asked.query, OfRows) and asked.query.in_batches:
+            gate = Gate(local.study, [replace(first, kept={})], local.gates[0].own, Ledger(None))
+            alone = replace(asked, query=replace(asked.query, in_batches=False))
+            gaps.append(np.linalg.norm(gate.sum_of_rows(asked) - gate.sum_of_rows(alone)))
+
+    with monkeypatch.context() as patch, suppress(FedCBTError):
+        patch.setattr(Course, "give", give_forged)
+        local.run_unmasked(try_query)
+    return max(gaps)
+
+
+def test_forged_totals_do_not_magnify_rounding(monkeypatch):
+    local = local_study(consortium(3, 20, 4, 1), formula="group * sex + spline(age, 5)", epsilon=8)
+    planned = (each for (analysis, _), each in local.study.releases.items() if analysis in ("design", "linear"))
+    names, random = [each.name for each in planned if each.kind != "own sum"], np.random.default_rng(0)
+    gaps = {name: largest_part_of_the_batch(local, name, random, monkeypatch) for name in names}
+    assert len(gaps) > 10 and {name: gap for name, gap in gaps.items() if not gap < 1e-5} == {}
 
 
 def test_every_analysis_is_in_some_plan_that_is_tried():

@@ -7,6 +7,7 @@ import pytest
 from consortia import changed, consortium, run, with_covariate
 
 from fedcbt_secure import Settings, Sites, simulate, synthetic_hospitals
+from fedcbt_secure.core.admission import SCANNER, draws_of
 from fedcbt_secure.data.names import PopulationKey
 from fedcbt_secure.data.subjects import pooled
 from fedcbt_secure.errors import StudyStopped
@@ -107,6 +108,62 @@ def test_three_arms_leave_no_remainder_when_one_site_loses_a_subject():
 def test_random_effects_are_not_summed_where_they_could_be_solved_for_each_hospital(hospitals):
     sums = sums_of(consortium(hospitals), method="direct", contrasts="case-control")
     assert any("random effects" in each.asked.label for each in sums) == (hospitals > 3)
+
+
+@pytest.mark.parametrize("mixed", [2, 4])
+def test_random_effects_count_only_the_hospitals_that_can_estimate_an_effect(mixed):
+    held = consortium(5)
+    held = changed(held, list(held)[mixed:], with_covariate("sex", lambda part: "M" * len(part)))
+    sums = sums_of(held, method="direct", contrasts="sex", covariates=["sex"])
+    assert any("random effects" in each.asked.label for each in sums) == (mixed > 3)
+
+
+def test_random_effects_are_not_summed_for_a_measure_of_three_hospitals():
+    held = consortium(5)
+    lacking = lambda part: replace(part, values=np.where(np.arange(6) == 0, np.nan, part.values))  # noqa: E731
+    sums = sums_of(
+        changed(held, list(held)[3:], lacking), method="direct", contrasts="case-control", contrast_on="regions"
+    )
+    for each in (each for each in sums if "random effects" in each.asked.label):
+        assert each.values.reshape(-1, 6).any(axis=0).tolist() == [False] + [True] * 5
+    assert each.asked.step == 1
+
+
+def test_a_subject_who_is_alone_in_a_scanner_stops_combat():
+    """The slope of sex would be her scanner's men less herself."""
+
+    def scanned(part):
+        rooms = ["M" if who == "s0-0" else sex for who, sex in zip(part.ids, part.covariates["sex"], strict=True)]
+        return with_covariate(SCANNER, lambda _: rooms)(part)
+
+    held = changed(HELD, HELD, with_covariate("sex", first_is("F", lambda part, row: part.covariates["sex"][row])))
+    run(held, (), harmonise=True, covariates=["sex"])
+    with pytest.raises(StudyStopped, match="nearly alone"):
+        run(changed(held, held, scanned), (), harmonise=True, covariates=["sex"])
+
+
+def test_a_class_that_the_holdout_leaves_one_member_stops_a_predictor():
+    held = [pooled(list(each.values())) for each in HELD.values()]
+    by_draw = [sorted(draws := draws_of([part], 0), key=draws.get) for part in held]
+
+    def predicted(women):
+        sexes = with_covariate("sex", lambda part: ["F" if who in women else "M" for who in part.ids])
+        return simulate(list(map(sexes, held)), predict="sex", covariates=["sex"], rounds=1)
+
+    assert predicted({ids[-1] for ids in by_draw}).predictor
+    with pytest.raises(StudyStopped, match="nearly alone"):
+        predicted({by_draw[0][0], by_draw[1][0], by_draw[2][-1]})
+
+
+def test_no_norm_is_one_hospitals_own():
+    def tested(site, key, part):
+        is_known = site == "site-0" or key.group == "case"
+        return replace(part, outcomes={"iq": np.where(is_known, 100 + part.values[:, 0, 0], np.nan)})
+
+    held = {site: {key: tested(site, key, part) for key, part in parts.items()} for site, parts in HELD.items()}
+    run(held, (), norms=True, norms_formula="sex", norms_group="case")
+    with pytest.raises(StudyStopped, match="One hospital alone"):
+        run(held, (), norms=True, norms_formula="sex", norms_group="control")
 
 
 def test_someone_who_lacks_a_hemisphere_does_not_show_in_the_first_table():
