@@ -111,7 +111,8 @@ def confounders() -> None:
             ]
             noised, plenty = (pd.concat(each) for each in zip(*tables, strict=True))
             ratio = noised["se"].median() / plenty["se"].median()
-            print(f"{name}, {hospitals} x {subjects}: errors {ratio:.2f} times those at epsilon 200")
+            tested = noised["p"].notna().mean()
+            print(f"{name}, {hospitals} x {subjects}: {tested:.0%} tested, errors {ratio:.2f} times epsilon 200's")
             harness.target("  p under 0.05 at epsilon 8", (noised["p"] < 0.05).mean(), at_most=0.06)
 
 

@@ -38,6 +38,8 @@ Held = Mapping[str, Sequence[int]]
 class Formula:
     """`scales` give a number's centre and spread. Without them, its declared range does.
 
+    A subset keeps some numbers `within` a part of their range.
+
     Numbers are centred, so a term that is also in an interaction is its effect at their centres.
 
     >>> Formula.parse("age + I(age**2)", {"age": Variable("age", low=5, high=90)}).names
@@ -48,6 +50,7 @@ class Formula:
     terms: tuple[Term, ...]
     variables: Mapping[str, Variable]
     scales: Scales = field(default_factory=dict)
+    within: Sequence[Variable] = ()
 
     @classmethod
     def of(cls, study: Study, text: str = "", *, groups: bool = True) -> Self:
@@ -115,6 +118,7 @@ class Formula:
         """[n, width]."""
         return self.matrix(values_of(batch), len(batch))
 
+    @cached_property
     def typical(self) -> Array:
         """[n, width]: the rows of made-up subjects, with equally common levels and unrelated variables."""
         values = {}
@@ -123,8 +127,9 @@ class Formula:
             if levels := self.levels_of(name) or range(len(variable.levels)):
                 values[name] = np.array(levels)[draws.argsort() % len(levels)]
             else:
-                logistic = 0.55 * np.log((draws + 1e-3) / (1.001 - draws))
-                values[name] = np.clip(centre + spread * logistic, variable.low, variable.high)
+                ends = np.array([(each.low, each.high) for each in (variable, *self.within) if each.name == name])
+                low, high = (np.array([ends[:, 0].max(), ends[:, 1].min()]) - centre) / spread
+                values[name] = centre + spread * _logistic(draws, low, high)
         rows = self.matrix(values, _TYPICAL)
         return rows[np.isfinite(rows).all(axis=1)]
 
@@ -296,6 +301,13 @@ def _with_raw_powers(term: Term, terms: list[Term]) -> Term:
         return Expression.of(factor.name, lambda values: values[name] ** factor.powers[0], [factor.variable])
 
     return tuple(map(settled, term))
+
+
+def _logistic(draws: Array, low: float, high: float) -> Array:
+    """Of variance 1, and cut to these ends. A stretch far out in a tail is filled as the nearest one would be."""
+    shift = max(low - 2, 0) + min(high + 2, 0)
+    first, last = np.tanh((np.array([low, high]) - shift) / 1.1) * 0.998
+    return np.clip(1.1 * np.arctanh(first + (last - first) * draws) + shift, low, high)
 
 
 def _crossed(first: Array, second: Array) -> Array:

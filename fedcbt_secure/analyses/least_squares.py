@@ -32,6 +32,7 @@ Value = TypeVar("Value")
 _HEADROOM = 1.3
 _COUNT_WEIGHT = 0.4
 _STEPS, _USUAL_SCATTER = 2, 0.3
+_MOST_NOISE = 0.3  # in a whitened covariance
 _LEAST_TYPICAL = 1e-4  # below the variance of the reference level among 32
 _NO_VARIANCE = 1e-13  # of a standardised feature: what rounding leaves of a constant
 _SCATTER = "how far hospitals' means differ"
@@ -91,6 +92,7 @@ class Design:
 
     `means` [p] are over all hospitals. Rows times `whitening` have columns of variance 1. A hospital has its
     `own_counts` [sites] of subjects, with a standard error of `count_noise`, and its `own_means` [sites, p].
+    Under DP, whitened rows were clipped to a square of `size`.
     """
 
     regression: "Regression"
@@ -101,6 +103,7 @@ class Design:
     own_counts: Callable[[Own], Array]
     own_means: Callable[[Own], Array]
     count_noise: float = 0.0
+    size: float = np.inf
 
     def centred(self, batch: Batch) -> tuple[Array, Array]:
         """Each subject's site [n, sites] and site-centred terms [n, p]. Both are zero for those left out."""
@@ -109,8 +112,8 @@ class Design:
 
     def damped(self, centred: Array) -> Array:
         """Whitened terms. Under DP a far subject weighs as little as in the clipped X'X, or steps would overshoot."""
-        white, size = centred @ self.whitening, _HEADROOM * (centred.shape[1] + 2)
-        return white * size / np.maximum((white**2).sum(axis=1, keepdims=True), size) if self.count_noise else white
+        white = centred @ self.whitening
+        return white / np.maximum((white**2).sum(axis=1, keepdims=True) / self.size, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,9 +218,9 @@ class Regression:
 
     def design(self, context: Context) -> Run[Design]:
         """It reads no brain measure. Under DP terms are whitened, first as if typical, so that noise hides none."""
-        width, sites = self.width, self.sites
+        width, sites, noise = self.width, self.sites, context.noise(f"{self.name}: design")
         means, covariance = np.zeros(width), np.eye(width)
-        if context.study.settings.is_private and len(typical := self.formula.typical()) > 10 * width:
+        if context.study.settings.is_private and len(typical := self.formula.typical) > 10 * width:
             means = typical.mean(axis=0)
             covariance = (typical - means).T @ (typical - means) / len(typical)
         design = Design(
@@ -230,11 +233,11 @@ class Regression:
             lambda _: np.tile(means, (sites, 1)),
         )
         for _ in range(_STEPS * context.study.settings.is_private):
-            design = yield from self._whitened(design)
+            design = yield from self._whitened(design, noise)
             design = replace(design, own_means=lambda _, means=design.means: np.tile(means, (sites, 1)))  # type: ignore[misc]
         # Where sites differ far more than their subjects do, only a second look finds their means well enough.
         for look in range(1 + context.study.settings.is_private):
-            design = yield from self._whitened((yield from self._with_sites(design, is_again=look > 0)))
+            design = yield from self._whitened((yield from self._with_sites(design, is_again=look > 0)), noise)
         return design
 
     def fit(self, context: Context, design: Design | None = None) -> Run[Fit]:
@@ -290,8 +293,12 @@ class Regression:
         count_noise = kept.noise / _COUNT_WEIGHT / (1 + is_again) ** 0.5
         return replace(pooled, own_counts=_kept(counts), own_means=_kept(means), count_noise=count_noise)
 
-    def _whitened(self, design: Design) -> Run[Design]:
+    def _whitened(self, design: Design, noise: float) -> Run[Design]:
         width, size = self.width, _HEADROOM * (self.width + 2)
+        if noise:
+            # Clipping a rare level would shrink its variance, and so put it farther out at each step.
+            squares = (((self.formula.typical - design.means) @ design.whitening) ** 2).sum(axis=1)
+            size = max(size, min(1.1 * np.quantile(np.append(squares, 0), 0.9), _MOST_NOISE * design.subjects / noise))
 
         def rows(batch: Batch) -> list[Array | Outer]:
             (sites, centred), terms = design.centred(batch), self.rows(batch)[1]
@@ -311,7 +318,7 @@ class Regression:
             gram = subjects * step @ step
         gram, means = back @ gram @ back, design.means + shift @ back
         design = replace(design, means=means, gram=gram, whitening=whitening(gram / subjects, 1e-9), subjects=subjects)
-        return replace(design, count_noise=design.count_noise or total.noise)
+        return replace(design, count_noise=design.count_noise or noise, size=size) if noise else design
 
     def _at_once(self, design: Design) -> Run[Fit]:
         count, width, sites, (first, second) = len(self.features), self.width, self.sites, self._pairs

@@ -24,8 +24,6 @@ _WEIGHT, _FEATURES, _FITS, _COUNTS, _CONTRASTS = 24.0, 0.05, 0.155, 0.005, 0.79
 _HEAVIEST = 1e4  # a hospital's weight, against the pooled effect's
 # Random effects take six sums a measure, which three hospitals' three effects and three weights can be solved from.
 _LEAST_FOR_RANDOM = 4
-# A number is lost in its range if its scale has shrunk to this share of it, and it still varies by less than that.
-_NARROWED, _UNSEEN = 0.01, 0.05
 _FALLS = "which findings would not pass without it, and which effects it can estimate alone"
 
 
@@ -146,7 +144,11 @@ class Linear(Analysis):
         )
         fit = yield from regression.fit(context)
         intercepts, hospitals = yield from _mean_intercepts(model, fit)
-        tests, lost = [], _lost(model.formula, scales, fit) if counts.noise else []
+        used = {name for term in model.formula.terms for factor in term for name in factor.uses}
+        tests, lost = (
+            [],
+            [name for name, each in self.study.variables.items() if name in used - {*scales} and not each.levels],
+        )
         for contrast in model.contrasts:
             name = release_of(model, contrast)
             step = ScoreStep(name, fit, contrast.matrix, context).run() if counts.noise else None
@@ -188,17 +190,6 @@ class Linear(Analysis):
 
 def _regression(model: Model, features: Features, scales: Scales) -> Regression:
     return Regression(model.name, features, model.formula.scaled(scales), model.subset.included)
-
-
-def _lost(formula: Formula, scales: Scales, fit: Fit) -> list[str]:
-    spreads, lost = np.sqrt(np.diag(fit.design.gram) / fit.design.subjects), []
-    for name, (_, spread) in scales.items():
-        variable = formula.variables[name]
-        terms = [place for place, term in enumerate(formula.terms) if [each.uses for each in term] == [[name]]]
-        seen = max((spreads[formula.columns(place)].max() for place in terms), default=1)
-        if seen < _UNSEEN and spread < _NARROWED * (variable.high - variable.low):
-            lost.append(name)
-    return lost
 
 
 def _exact(fit: Fit, matrix: Array) -> Estimates:

@@ -1,11 +1,11 @@
 """A study's linear models, read from its settings. Each has a formula, its measures, its subjects and its contrasts.
 
-[NAME:] [MEASURES ~] TERMS [| SUBSET]       as in 'patients: thickness + area ~ age + sex | group=asd'
+[[NAME:] [MEASURES] ~] TERMS [| SUBSET]   as in 'patients: thickness + area ~ age + sex | group=asd'
 """
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -115,7 +115,8 @@ def _formula(study: Study, text: str, subset: Subset) -> Formula:
     if empty := [name for name, levels in held.items() if not levels]:
         raise SettingsError(f"The subset {shown(subset.text)} leaves no level of {listing(empty)}, and so nobody.")
     varying = [name for name in variables_of(study) if name not in held or len(held[name]) > 1]
-    return Formula.parse(text.strip() or " + ".join(map(quoted, varying)), variables_of(study), held)
+    formula = Formula.parse(text.strip() or " + ".join(map(quoted, varying)), variables_of(study), held)
+    return replace(formula, within=subset.conditions)
 
 
 def _named(model: str, own: Sequence[Contrast], tested: Sequence[Sequence[Contrast]]) -> tuple[Contrast, ...]:

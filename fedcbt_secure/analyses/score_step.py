@@ -19,7 +19,7 @@ from ..learning.estimates import Estimate
 from ..learning.regression import block_means, clipped, ratio, shrunk, whitening
 from .least_squares import Fit, Regression
 
-_WEIGHTS = {"balance": 0.04, "centre": 0.11, "gaps": 0.015, "moments": 0.02, "effects": 0.815}
+_WEIGHTS = {"balance": 0.04, "centre": 0.11, "gaps": 0.015, "moments": 0.035, "effects": 0.8}
 # Hospitals' own effects need about as much budget each as the pooled one, so they get much only where there is plenty.
 _OWN_WEIGHTS, _PLENTY = (0.01, 0.5), 16
 # About this share of a measure's variance is common to its whole block.
@@ -27,7 +27,8 @@ _COMMON = 0.3
 # A damped residual's mean square; and, for forecasts, a site's leftover variance and a row's mean square.
 _USUAL_SQUARE, _USUAL_LEFTOVER, _USUAL_FILL = 0.55, 0.2, 0.45
 _MOST_STEPS, _LEFT_BY_A_STEP, _FADING = 5, 0.5, 80
-_SURE, _FAR, _COUNT_WEIGHT, _USUAL_GAPS = 3.0, 5.0, 0.25, 0.25
+_LARGEST = 10.0
+_SURE, _FAR, _COUNT_WEIGHT, _USUAL_GAPS = 3.0, 6.0, 0.25, 0.25
 
 # Gives each subject's weights [n, q] in a contrast, of norm at most 1.
 Weights = Callable[[Batch], Array]
@@ -102,6 +103,10 @@ class ScoreStep:
         drowning = self._noise**2 * len(blocks) * len(matrix) / design.subjects
         self._reach = float(np.clip(0.5 * drowning**-0.25, 0.75, 3))
         self._radius = (_USUAL_SQUARE * len(blocks) + 3 * self._reach**2) ** 0.5
+        # A weight times its tested columns is at most this, so that the gate clips neither it nor the effect's scale.
+        sizes = np.linalg.norm((design.regression.formula.typical - design.means) @ self._directions, axis=1)
+        usual = np.quantile(np.append(sizes, 1), 0.98)
+        self._largest = float(np.clip(1.2 * usual * min(1, usual / self._reach / len(matrix) ** 0.5), 1, _LARGEST))
         self._spreads = np.sqrt(np.maximum(fit.sums.variances, 1e-8))
 
     def run(self) -> Run[Estimates]:
@@ -144,13 +149,13 @@ class ScoreStep:
 
         def own_rows(batch: Batch) -> list[Array]:
             weighted, _, damped = scores(batch)
-            part = np.clip(weighted * self._tested(batch) / self._reach, -1, 1)
+            part = np.clip(weighted * self._tested(batch) / self._largest, -1, 1)
             return [weighted * damped * (1 - _COUNT_WEIGHT**2) ** 0.5, _COUNT_WEIGHT * part]
 
         kept = yield self._query(OwnSum, "own effects", count + 1, own_rows)
 
         def own_parts(own: Own) -> tuple[Array, Array, float]:
-            part = np.clip(own[kept][-1] * self._reach / _COUNT_WEIGHT / least, 1e-4, 0.95)
+            part = np.clip(own[kept][-1] * self._largest / _COUNT_WEIGHT / least, 1e-4, 0.95)
             return *self._own_sums(own[kept][None, :-1], kept.noise), part
 
         def at(own: Own) -> Estimate:
@@ -168,12 +173,14 @@ class ScoreStep:
     def _weights(self) -> Run[tuple[Weights, Array, float]]:
         """The weights, the variance [F] that they let through of the first fit's errors, and a site's sum's noise."""
         fit, design, q, width = self._fit, self._fit.design, *self._matrix.shape
-        radius = 1.2 * (width + 1) ** 0.5
+        radius = max(1.2 * (width + 1) ** 0.5, self._largest)
 
         def bounded(batch: Batch) -> Array:
             # Subjects very far out in some term fade, since no clipped sum could balance them.
             squares = ((design.centred(batch)[1] @ design.whitening) ** 2).sum(axis=1, keepdims=True)
-            return clipped(self._tested(batch), self._reach * q**0.5) / np.maximum(1, squares / (_FAR * radius) ** 2)
+            weights = clipped(tested := self._tested(batch), self._reach * q**0.5)
+            products = (weights * tested).sum(axis=1, keepdims=True)
+            return weights / np.maximum(1, np.maximum(squares / _FAR**2 / (width + 1), products / self._largest))
 
         weights: Weights = bounded
         for _ in range(_balancing_steps(width - q) - 1):
@@ -215,7 +222,9 @@ class ScoreStep:
             centre, square = sums[:-1] / share / count, sums[:-1] @ sums[:-1] - 4 * len(self._matrix) * kept.noise**2
             # A hospital far off centre whose size is unsure would stay off it, and let its site's effect in. It fades.
             doubt = _FADING * max(square, 0) * trust**0.5 * count_noise / count**3
-            return (weights(batch) - centre) * is_in / (1 + np.linalg.norm(centre) + doubt**2)
+            # So does one whose subjects weigh less than the noise of its centre.
+            fading = doubt**2 + (kept.noise**2 / count) ** 2
+            return (weights(batch) - centre) * is_in / (1 + np.linalg.norm(centre) + fading)
 
         return centred, 0.85 * kept.noise / share
 
@@ -239,7 +248,8 @@ class ScoreStep:
         """The rows' slope in the effect [q, q], its noise, the weights' covariance [q, q], and rows' variances [F]."""
         blocks, q = self._fit.features.blocks, len(self._matrix)
         starts = np.flatnonzero(np.diff(blocks, prepend=-1))
-        gains = 0.25 / self._reach / q**0.5, 0.3 * (q > 1), 0.45 / len(starts) ** 0.5
+        fill = (_USUAL_SQUARE * len(blocks) + 1.7) / self._radius**2
+        gains = 0.85 / self._largest, 0.3 * (q > 1), 0.38 * fill / len(starts) ** 0.5
 
         def rows(batch: Batch) -> Rows:
             weighted, residuals, damped = scores(batch)

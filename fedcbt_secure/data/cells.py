@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable, Collection, Iterable
 
 MISSING = frozenset({"na", "n/a", "n.a.", "nan", "-nan", "null", "-", "--", "\u2013", "\u2014", ".", "?", "#n/a"})
 # ABIDE and ADHD-200 write a missing number as -9999 and -999.
@@ -9,8 +10,9 @@ NO_VALUE = frozenset({"-9999", "-999", "inf", "-inf"})
 # What separates the values in one cell: of rows that a scan fits alike, and of scans that are averaged.
 EITHER, AVERAGED = "\x1e", "\x1f"
 _QUOTING = re.compile(r'^="(.*)"$|^\'')
-# One dot or comma alone is a decimal mark.
+# One dot or comma alone is a decimal mark, unless its column shows otherwise.
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' \u2019])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
+_DOUBTFUL, _DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}"), re.compile(r"[-+]?\d*([.,])\d+")
 _GENOTYPE = re.compile(r"(([a-hj-wyz])\2)+", re.IGNORECASE)  # II and XX are numerals
 _NUMBER = re.compile(r"[-+]?(\d{1,15}([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?")
 
@@ -28,6 +30,22 @@ def number_in(cell: str) -> float | None:
     if (found := _GROUPED.fullmatch(text)) and (found[1] not in ".," or found[2] or found[3]):
         text = text.replace(found[1], "")
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+
+
+def ungrouped(column: Collection[str], beside: Callable[[], Iterable[object]] = tuple) -> dict[str, str]:
+    """The cells such as '1,301' that are whole numbers, each without its mark.
+
+    They are if that mark is never clearly a decimal one, in their column or the table `beside` it, and either the other
+    mark is or the column has plain hundreds.
+    """
+    doubtful = {cell: found for cell in column if (found := _DOUBTFUL.fullmatch(clean(cell)))}
+    if not doubtful:
+        return {}
+    texts = (text for text in map(clean, (*column, *beside())) if not _DOUBTFUL.fullmatch(text))
+    decimal = {found[1] for found in map(_DECIMAL.fullmatch, texts) if found}
+    if not (decimal or any(re.fullmatch(r"\d{3}", clean(cell)) for cell in column)):
+        return {}
+    return {cell: found[0].replace(found[1], "") for cell, found in doubtful.items() if found[1] not in decimal}
 
 
 def plain(cell: str) -> str:

@@ -83,6 +83,11 @@ class Dataset:
         cells = {name: self._values(name, column, grouped) for name, column in covariates.items()}
         for name, column in covariates.items():
             self._note_lacking(sorted(grouped - cells[name].keys()), column)
+            for group in (group for group, ids in members.items() if ids.isdisjoint(cells[name])):
+                raise DataError(
+                    f"Nobody in the group {listing([group])} has a value for '{printable(column)}', and everyone needs "
+                    "every covariate. If it is only for a model of the others, give this group one value, such as 0."
+                )
         numbers = {name: self._outcome(name, column) for name, column in outcomes.items()}
         populations = {
             PopulationKey(group, side): subjects.carrying(cells, numbers, ids)

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from ..arguments import checked, checked_fields
 from ..errors import DataError
 from ..text import listing
-from .cells import phenotype
+from .cells import phenotype, ungrouped
 from .matching import positions_by_name, require_same_atlas
 from .names import name_key
 from .options import CHOICES
@@ -314,9 +314,16 @@ def numbered(what: str, count: int) -> tuple[str, ...]:
     return tuple(f"{what} {number + 1}" for number in range(count))
 
 
+def _unmasked(values: ArrayLike) -> ArrayLike:
+    """NumPy would drop a mask, and show what lies under it."""
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    return values.astype(float if values.dtype.kind in "fiub" else object).filled(np.nan)
+
+
 def _numeric(values: ArrayLike, axes: int, layout: str) -> np.ndarray:
     try:
-        array = np.asarray(values)
+        array = np.asarray(_unmasked(values))
     except (ValueError, TypeError, RuntimeError):
         raise DataError(f"The subjects differ in size. Give one array {layout}.") from None
     if array.ndim != axes or array.dtype.kind not in "fiub":
@@ -337,10 +344,14 @@ def _labels(given: Sequence[object] | None, count: int, what: str) -> tuple[str,
 
 def _cells(what: str, given: ArrayLike, ids: Sequence[str]) -> dict[str, str]:
     """By id, as a reader would find them in a table. Those that are missing are absent."""
-    cells = np.asarray(given, object)
+    cells = np.asarray(_unmasked(given), object)
     if cells.shape != (len(ids),):
         raise DataError(f"The {what} has shape {cells.shape}. Give one value for each of {len(ids)}.")
-    texts = ("" if cell is None or str(cell) in ("<NA>", "NaT") else phenotype(str(cell)) for cell in cells)
+    whole = ungrouped({cell for cell in cells if isinstance(cell, str)})
+    texts = (
+        "" if cell is None or str(cell) in ("<NA>", "NaT") else phenotype(whole.get(str(cell), str(cell)))
+        for cell in cells
+    )
     return {subject: text for subject, text in zip(ids, texts, strict=True) if text}
 
 

@@ -1,6 +1,7 @@
 """With DP, a contrast is adjusted for what it says, counts its subjects, and keeps real effects."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from consortia import blanked, changed, consortium, grouped, local_study, rehearsed, run, with_covariate
 
@@ -175,10 +176,50 @@ def test_measures_that_one_group_mostly_lacks_give_no_finding():
     assert np.mean([table["p"][:8] < 0.05 for table in tables]) < 0.12
 
 
+def with_rare_women(seed):
+    """A fifth of the controls and a tenth of the cases. Sex has an effect, and the group has none."""
+    random, site = np.random.default_rng(seed), np.arange(900) // 150
+    is_case = random.random(900) < 0.5
+    is_male = random.random(900) < 0.8 + 0.1 * is_case
+    values = np.linspace(2, 3, 34) + 0.12 * (random.normal(size=(900, 34)) + is_male[:, None])
+    everyone = Subjects.from_measures(values[..., None], covariates={"sex": np.where(is_male, "M", "F")})
+    return {f"site-{own}": grouped(everyone.take(site == own), is_case[site == own]) for own in range(6)}
+
+
+@pytest.mark.parametrize(("epsilon", "widest"), [(8, 1.6), (50, 1.15)])
+def test_an_interaction_with_a_rare_level_has_true_and_narrow_errors(epsilon, widest):
+    settings = {"contrast": "group:sex", "formula": "group * sex", "covariates": ["sex"], "contrast_on": "regions"}
+    exact, noised = (
+        pd.concat(rehearsed(with_rare_women(seed), epsilon=each, **settings) for seed in range(8))
+        for each in (None, epsilon)
+    )
+    assert (noised["effect"] / noised["se"]).std() < 1.05 * (exact["effect"] / exact["se"]).std()
+    assert noised["p"].notna().all() and 1 < noised["se"].median() / exact["se"].median() < widest
+
+
+def test_a_narrow_subset_is_adjusted_for_its_own_ages():
+    def drawn(random, site, is_case):
+        is_child = random.random(len(site)) < 0.15
+        ages = np.where(is_child, random.uniform(6, 14, len(site)) + 4 * is_case, random.uniform(19, 85, len(site)))
+        return ages, -0.3 * ages.clip(0, 18)[:, None]
+
+    settings = {"covariates": ["age"], "ranges": "age=0:100", "subset": "age=6:18", "epsilon": 3}
+    table = pd.concat(rehearsed(with_ages([400] * 6, seed, drawn), **settings) for seed in range(8)).dropna(subset="p")
+    assert len(table) >= 4 * 34 and abs((table["effect"] / table["se"]).mean()) < 0.6
+
+
 def test_errors_are_steady_with_few_measures():
     held, settings = confounded(0, "age"), {"covariates": ["x"], "contrast_on": "regions"}
     errors = [rehearsed(held, epsilon=8, **settings)["se"].mean() for _ in range(6)]
     np.testing.assert_allclose(errors, rehearsed(held, **settings)["se"].mean(), rtol=0.15)
+
+
+@pytest.mark.parametrize(("epsilon", "declared"), [(2, "x=0:3000"), (4, "x=0:100000")])
+def test_a_range_that_is_too_wide_for_the_epsilon_gives_no_finding(epsilon, declared):
+    tables = [
+        rehearsed(confounded(seed, "age"), covariates=["x"], ranges=declared, epsilon=epsilon) for seed in range(6)
+    ]
+    assert sum((table["q"] < 0.05).any() for table in tables) <= 1
 
 
 def test_a_number_lost_in_its_range_is_named_and_gives_no_finding():
@@ -187,4 +228,4 @@ def test_a_number_lost_in_its_range_is_named_and_gives_no_finding():
     assert abs(((table["effect"] - exact["effect"]) / exact["se"])[:4].mean()) < 0.6
     result = run(confounded(0, "age"), covariates=["x"], ranges="x=0:3000000", epsilon=8)
     assert result.contrast["p"].isna().all()
-    assert "DP noise hides x, which fills next to none" in result["case"].record.contrasts[0].sentence
+    assert "DP noise hides x, which fills too little" in result["case"].record.contrasts[0].sentence

@@ -131,7 +131,7 @@ def test_one_subject_moves_no_sum_by_more_than_the_clip(name, value, cells):
 
 
 def largest_part_of_the_batch(local, forged, random, monkeypatch):
-    """How far a sum is from that of the same subjects one at a time, once a peer forges the `forged` release's totals."""
+    """How far a sum is from that of the same subjects one at a time, once a release's totals are `forged`."""
     give, gaps, first = Course.give, [], local.hospitals[local.study.names[0]].groups[0]
 
     def give_forged(course, total):

@@ -50,6 +50,45 @@ def test_the_api_cleans_cells_as_the_readers_do():
     np.testing.assert_array_equal(pooled([subjects.take([2]), subjects]).outcomes["iq"], [99.5, np.nan, np.nan, 99.5])
 
 
+@pytest.mark.parametrize(
+    ("doses", "ages", "expected"),
+    [
+        ("834 1,301 12,500", "30 31 32", "834 1301 12500"),
+        ("834 1.301 0", "30,5 31 32", "834 1301 0"),
+        ("50 1,301 2,000", "30.5 31 32", "50 1301 2000"),
+        ("834 1.301 2.5", "30 31 32", "834 1.301 2.5"),
+        ("834 1,301 0", "30,5 31 32", "834 1.301 0"),
+        ("1.301 2.500 12.000", "30 31 32", "1.301 2.5 12"),
+    ],
+)
+def test_a_covariates_thousands_are_told_from_its_decimals(tmp_path, doses, ages, expected):
+    rows = (f"{who};700;800;{dose};{age}" for who, dose, age in zip("abc", doses.split(), ages.split(), strict=True))
+    (tmp_path / "t.csv").write_text("\n".join(["id;lh_cuneus_area;lh_insula_area;dose;age", *rows]))
+    (subjects,) = read(tmp_path).populations(covariates=["dose"], outcomes={"mg": "dose"}).values()
+    assert list(subjects.covariates["dose"]) == expected.split()
+    assert subjects.outcomes["mg"].tolist() == list(map(float, expected.split()))
+
+
+def test_the_api_reads_thousands_in_text_but_not_in_numbers():
+    subjects = Subjects.from_measures(
+        np.ones((2, 2, 1)), covariates={"text": ["834", "1,301"], "numbers": [834, 1.301]}
+    )
+    assert subjects.covariates == {"text": ("834", "1301"), "numbers": ("834", "1.301")}
+
+
+def test_a_masked_value_is_missing():
+    measures, ages = np.ma.masked_equal([[[1], [9], [3]], [[1], [2], [3]]], 9), np.ma.masked_equal([30, 0], 0)
+    with pytest.warns(UserWarning, match="no value for age"):
+        subjects = Subjects.from_measures(measures, covariates={"age": ages})
+    np.testing.assert_array_equal(subjects.values, [[[1, np.nan, 3]]])
+
+
+def test_a_covariate_that_a_whole_group_lacks_is_named(tmp_path):
+    (tmp_path / "t.csv").write_text("id,lh_cuneus_area,lh_insula_area,dx,severity\na,7,8,case,12\nb,7,9,control,\n")
+    with pytest.raises(DataError, match=r"Nobody in the group dx_control has a value for 'severity'.*such as 0"):
+        read(tmp_path).populations("dx", covariates=["severity"])
+
+
 CODED = "id,lh_cuneus_area,lh_insula_area,GENDER,age,dx\na,1,2,1,30,1\nb,1,2,2.0,999,1\nc,1,2,2,40,-1\nd,1,2,-1,50,1\n"
 
 
@@ -131,7 +170,7 @@ def test_a_views_missing_code_holds_under_any_of_its_spellings(tmp_path):
     [
         ("a,7,8,x,1 b,7,9,y,2", "--group-column dx --covariate age", "^$"),
         ("a,7,8,x,1 b,7,8,y,2", "--group-column dx", "dx_x, dx_y both hold b"),
-        ("a,7,8,x,1 c,7,9,z,", "--group-column dx --covariate age", "no subject in the population 'dx_z-lh'"),
+        ("a,7,8,x,1 c,7,9,z,", "--group-column dx --covariate age", "Nobody in the group dx_z has a value for 'age'"),
         ("a,7,7,x,1 b,8,8,y,2", "", "Every edge weight is zero"),
         ("a,7,8,x,1 b,7,9,y,2", "--group-column dx --group " + "n" * 90 + "=x", "cannot be a name"),
         ("a,7,8,x,1 b,7,9,y,2", "--site-column dx --least-subjects 1", "at least three hospitals"),
