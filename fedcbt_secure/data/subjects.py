@@ -318,7 +318,7 @@ def _unmasked(values: ArrayLike) -> ArrayLike:
     """NumPy would drop a mask, and show what lies under it."""
     if not isinstance(values, np.ma.MaskedArray):
         return values
-    return values.astype(float if values.dtype.kind in "fiub" else object).filled(np.nan)
+    return np.ma.filled(values.astype(float if values.dtype.kind in "fiub" else object), np.nan)
 
 
 def _numeric(values: ArrayLike, axes: int, layout: str) -> np.ndarray:

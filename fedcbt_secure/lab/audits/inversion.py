@@ -26,11 +26,11 @@ _RATE, _HEAT = 0.25, 0.45
 _SHIFT_DISCOUNT = 0.9
 
 
-def solve(misfits: Sequence[Misfit], usual: Subjects, count: int, effort: float = 1) -> Array:
+def solve(misfits: Sequence[Misfit], usual: Subjects, count: int, effort: float = 1, seed: int = 0) -> Array:
     """`count` networks [E], in the units of `usual`. The unknowns are regional measures, if those people have any."""
     unknowns = people_like(usual, count).values[:, 0].astype(np.float32)
     ends = incidence(len(usual.regions)) if usual.morphological else None
-    adam, steps, random = Adam.start(unknowns.size), round(STEPS * effort), np.random.default_rng(0)
+    adam, steps, random = Adam.start(unknowns.size), round(STEPS * effort), np.random.default_rng(seed)
     for step in range(steps):
         signed = unknowns if ends is None else unknowns @ ends
         networks = signed if ends is None else np.abs(signed)

@@ -3,6 +3,7 @@
 The guard's rule is a matter of sizes, so the study keeps to few regions, for time, and to one view: the easiest case.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -41,6 +42,7 @@ class AtBoundary(Attack):
 
     name, mend = "template-at-boundary", USE_DP
     how = "solves the template's steps, in the smallest study allowed"
+    effort = 1
 
     def victims(self, target: Target) -> Victims:
         return smallest(target, method="direct", view_means=False)
@@ -48,7 +50,7 @@ class AtBoundary(Attack):
     def run(self, target: Target) -> Score:
         victims = self.victims(target)
         local = target.study(victims.sites, method="direct", view_means=False)
-        return _solved(victims, local, [_of_steps(local, list(local.sums()))])
+        return _solved(victims, local, [_of_steps(local, list(local.sums()))], effort=self.effort)
 
 
 class BelowBoundary(AtBoundary):
@@ -56,6 +58,7 @@ class BelowBoundary(AtBoundary):
 
     name, is_baseline, meets_noise = "template-below-boundary", True, False
     how = "solves the template's steps, in a study of 12 subjects, which hospitals refuse"
+    effort = 3
 
     def victims(self, target: Target) -> Victims:
         return target.victims(4, TRAINED_REGIONS)
@@ -126,5 +129,7 @@ def _usual(victims: Victims, local: Watched) -> Subjects:
 
 
 def _solved(victims: Victims, local: Watched, misfits: list[Misfit], hospitals: int = 3, effort: float = 1) -> Score:
-    count = sum(map(len, victims.members[:hospitals]))
-    return Score(*victims.judge(solve(misfits, _usual(victims, local), count, effort), slice(count)))
+    """More `effort` is longer searches, and as many more: which subjects one finds hangs on its last bits."""
+    count, usual = sum(map(len, victims.members[:hospitals])), _usual(victims, local)
+    guesses = np.concatenate([solve(misfits, usual, count, effort, seed) for seed in range(math.ceil(effort))])
+    return Score(*victims.judge(guesses, slice(count)))
