@@ -5,7 +5,6 @@ The guards on leverage and on lone hospitals are for studies without DP. They st
 
 from collections.abc import Callable
 from functools import cached_property
-from itertools import compress
 
 import numpy as np
 
@@ -27,8 +26,6 @@ from .models import models_of
 _STEPS, _PRIVATE_STEPS, _REACH = 3, 6, 2.5
 # An exact step is repeated only if a spread shrank to this share, and so kept too few digits.
 _NARROWED = 0.3
-# Under DP, a variance counts as seen once it is this many times its noise.
-_SEEN = 3.0
 _NO_FEATURES = Features("", lambda batch: np.empty((len(batch), 0)), np.empty(0, int))
 _ALONE = (
     "Without DP, the study's sums would show one of this hospital's subjects, who is nearly alone in a category or far "
@@ -44,10 +41,7 @@ Included = Callable[[Batch], Array] | None
 
 
 class Design(Analysis):
-    """Its result is each numeric covariate's centre and standard deviation, for `Formula.scaled`.
-
-    Under DP it lacks those that were never seen to vary: no model could be trusted to adjust for them.
-    """
+    """Its result is each numeric covariate's centre and standard deviation, for `Formula.scaled`."""
 
     name = "design"
     is_essential = True
@@ -76,9 +70,8 @@ class Design(Analysis):
 
     def run(self, context: Context) -> Run[Scales]:
         scales: Scales = {}
-        seen: set[str] = set()
         for _ in range(self._steps):
-            earlier, scales = scales, (yield from self._narrowed(scales, seen))
+            earlier, scales = scales, (yield from self._narrowed(scales))
             have_digits = all(scales[each.name][1] > _NARROWED * scale_of(each, earlier)[1] for each in self._numbers)
             if have_digits and not self.study.settings.is_private:
                 break
@@ -86,7 +79,7 @@ class Design(Analysis):
             yield from _require_company(regression, context)
         if self._modelled_count:
             yield from self._require_peers()
-        return {name: scale for name, scale in scales.items() if name in seen}
+        return scales
 
     @property
     def _numbers(self) -> list[Variable]:
@@ -152,7 +145,7 @@ class Design(Analysis):
             for number, (formula, included, sites) in enumerate(self._guarded, 1)
         ]
 
-    def _narrowed(self, scales: Scales, seen: set[str]) -> Run[Scales]:
+    def _narrowed(self, scales: Scales) -> Run[Scales]:
         numbers, reach = self._numbers, _REACH if self.study.settings.is_private else np.inf
         centres, spreads = np.array([scale_of(each, scales) for each in numbers]).T
         size = 2.5 * len(numbers) ** 0.5 + 1
@@ -160,15 +153,13 @@ class Design(Analysis):
         def rows(batch: Batch) -> list[Array]:
             values = np.column_stack([batch.variables[each.name] for each in numbers])
             standard = np.clip((values - centres) / spreads, -reach, reach)
-            return [standard / size, standard**2 / size, np.full((len(batch), 1), 0.3)]
+            return [standard / size, (standard**2 - 1) / size, np.full((len(batch), 1), 0.3)]
 
         total = yield Total(release="scales", length=2 * len(numbers) + 1, rows=rows, in_batches=True)
         gain = size * 0.3 / max(total.values[-1], 3 * total.noise)
         (means, squares), noise = total.values[:-1].reshape(2, -1) * gain, total.noise * gain
         # The noise of the mean enters the variance too, and a spread that is too small would hide the data.
-        variances = np.maximum(squares - means**2, 0)
-        seen.update(compress((each.name for each in numbers), variances >= _SEEN * noise * np.hypot(1, 2 * means)))
-        variances += noise * (1 + np.abs(means)) ** 2 + 1e-6
+        variances = np.maximum(squares + 1 - means**2, 0) + noise * (1 + 2 * np.abs(means) + means**2) + 1e-6
         centres, spreads = centres + means * spreads, spreads * np.sqrt(variances)
         return {
             each.name: (float(np.clip(centre, each.low, each.high)), float(min(spread, each.high - each.low)))

@@ -17,10 +17,11 @@ from .formula import GROUP, Formula
 from .least_squares import Fit, Regression
 from .measures import Block
 from .models import Contrast, Model, models_of
-from .score_step import Estimates, ScoreStep, score_releases
+from .score_step import LEAST_SEEN, Estimates, ScoreStep, score_releases
+from .variation import seen_shares, variation_releases
 
 # Under DP: the weight of all models together, and its parts. The templates' is about 1.
-_WEIGHT, _FEATURES, _FITS, _COUNTS, _CONTRASTS = 24.0, 0.05, 0.155, 0.005, 0.79
+_WEIGHT, _FEATURES, _FITS, _VARIATION, _COUNTS, _CONTRASTS = 24.0, 0.05, 0.155, 0.02, 0.005, 0.79
 _HEAVIEST = 1e4  # a hospital's weight, against the pooled effect's
 # Random effects take six sums a measure, which three hospitals' three effects and three weights can be solved from.
 _LEAST_FOR_RANDOM = 4
@@ -51,7 +52,7 @@ class Tested:
 class Fitted:
     """`subjects` [groups] were in the model, and `means` [groups, F] are adjusted to their covariates.
 
-    DP noise hides the numbers that are `lost` in their declared ranges. They confound, so nothing is then tested.
+    DP noise hides how the `lost` numbers vary within hospitals. They confound, so nothing is then tested.
     """
 
     model: Model
@@ -103,6 +104,7 @@ class Linear(Analysis):
             releases += [
                 Release(name=f"{model.name}: subjects", what=what, values=len(study.groups), weight=share * _COUNTS),
                 *regression.releases(study, share * _FITS),
+                *variation_releases(regression, share * _VARIATION) * study.settings.is_private,
                 _of_own(f"{model.name}: means", "each measure's mean intercept", count + 2),
             ]
             for contrast in model.contrasts:
@@ -144,14 +146,13 @@ class Linear(Analysis):
         )
         fit = yield from regression.fit(context)
         intercepts, hospitals = yield from _mean_intercepts(model, fit)
-        used = {name for term in model.formula.terms for factor in term for name in factor.uses}
-        tests, lost = (
-            [],
-            [name for name, each in self.study.variables.items() if name in used - {*scales} and not each.levels],
-        )
+        seen = (yield from seen_shares(fit.design, context)) if counts.noise else {}
+        tests, lost = [], [name for name, share in seen.items() if share < LEAST_SEEN]
         for contrast in model.contrasts:
             name = release_of(model, contrast)
-            step = ScoreStep(name, fit, contrast.matrix, context).run() if counts.noise else None
+            step = (
+                ScoreStep(name, fit, contrast.matrix, context).run(min([1, *seen.values()])) if counts.noise else None
+            )
             estimates = (yield from step) if step else _exact(fit, contrast.matrix)
             if lost:
                 found = estimates.pooled

@@ -28,6 +28,8 @@ _COMMON = 0.3
 _USUAL_SQUARE, _USUAL_LEFTOVER, _USUAL_FILL = 0.55, 0.2, 0.45
 _MOST_STEPS, _LEFT_BY_A_STEP, _FADING = 5, 0.5, 80
 _LARGEST = 10.0
+# A number must show this share of the variance that X'X gives it, or nothing adjusts for it.
+LEAST_SEEN = 0.1
 _SURE, _FAR, _COUNT_WEIGHT, _USUAL_GAPS = 3.0, 6.0, 0.25, 0.25
 
 # Gives each subject's weights [n, q] in a contrast, of norm at most 1.
@@ -109,9 +111,10 @@ class ScoreStep:
         self._largest = float(np.clip(1.2 * usual * min(1, usual / self._reach / len(matrix) ** 0.5), 1, _LARGEST))
         self._spreads = np.sqrt(np.maximum(fit.sums.variances, 1e-8))
 
-    def run(self) -> Run[Estimates]:
+    def run(self, seen: float) -> Run[Estimates]:
+        """`seen` is the least share of its variance that a number has shown."""
         fit, q, count = self._fit, len(self._matrix), len(self._sizes)
-        weights, leftover, site_noise = yield from self._weights()
+        weights, leftover, site_noise = yield from self._weights(max(seen, LEAST_SEEN))
 
         def scores(batch: Batch) -> tuple[Array, Array, Array]:
             """The clipped weights [n, q], the standardised residuals [n, F], and those damped and over the radius."""
@@ -170,7 +173,7 @@ class ScoreStep:
         is_clear = is_known and own_noise.mean() < variances.mean() / self._hospitals
         return Estimates(pooled, at, without) if is_clear else Estimates(pooled)
 
-    def _weights(self) -> Run[tuple[Weights, Array, float]]:
+    def _weights(self, seen: float) -> Run[tuple[Weights, Array, float]]:
         """The weights, the variance [F] that they let through of the first fit's errors, and a site's sum's noise."""
         fit, design, q, width = self._fit, self._fit.design, *self._matrix.shape
         radius = max(1.2 * (width + 1) ** 0.5, self._largest)
@@ -190,7 +193,8 @@ class ScoreStep:
         leftover = noise**2 * (width - q) * fit.slope_error + self._hospitals * site_noise**2 * fit.offset_error
         leftover = leftover + (yield from self._through_gaps(weights))
         # With X'X known only roughly, a step leaves a part of the error that it met, in the weights as in the fit.
-        return weights, leftover + ((_LEFT_BY_A_STEP * imbalance @ fit.last_step[1:]) ** 2).mean(axis=0), site_noise
+        left = max(_LEFT_BY_A_STEP, (1 - seen) ** 2 / seen)
+        return weights, leftover + ((left * imbalance @ fit.last_step[1:]) ** 2).mean(axis=0), site_noise
 
     def _through_gaps(self, weights: Weights) -> Run[Array]:
         """A variance [F] for measures that one group lacks more often: there, the others' weights are unbalanced."""

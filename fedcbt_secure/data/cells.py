@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Iterable
 
 MISSING = frozenset({"na", "n/a", "n.a.", "nan", "-nan", "null", "-", "--", "\u2013", "\u2014", ".", "?", "#n/a"})
 # ABIDE and ADHD-200 write a missing number as -9999 and -999.
@@ -12,7 +12,7 @@ EITHER, AVERAGED = "\x1e", "\x1f"
 _QUOTING = re.compile(r'^="(.*)"$|^\'')
 # One dot or comma alone is a decimal mark, unless its column shows otherwise.
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' \u2019])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
-_DOUBTFUL, _DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}"), re.compile(r"[-+]?\d*([.,])\d+")
+_DOUBTFUL = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _GENOTYPE = re.compile(r"(([a-hj-wyz])\2)+", re.IGNORECASE)  # II and XX are numerals
 _NUMBER = re.compile(r"[-+]?(\d{1,15}([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?")
 
@@ -32,20 +32,24 @@ def number_in(cell: str) -> float | None:
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
 
-def ungrouped(column: Collection[str], beside: Callable[[], Iterable[object]] = tuple) -> dict[str, str]:
+def ungrouped(column: Iterable[object]) -> dict[str, str]:
     """The cells such as '1,301' that are whole numbers, each without its mark.
 
-    They are if that mark is never clearly a decimal one, in their column or the table `beside` it, and either the other
-    mark is or the column has plain hundreds.
+    They are if the column has no clear decimal, and a number such as 1,301,000 or three such as 834: one may be a code.
     """
-    doubtful = {cell: found for cell in column if (found := _DOUBTFUL.fullmatch(clean(cell)))}
-    if not doubtful:
-        return {}
-    texts = (text for text in map(clean, (*column, *beside())) if not _DOUBTFUL.fullmatch(text))
-    decimal = {found[1] for found in map(_DECIMAL.fullmatch, texts) if found}
-    if not (decimal or any(re.fullmatch(r"\d{3}", clean(cell)) for cell in column)):
-        return {}
-    return {cell: found[0].replace(found[1], "") for cell, found in doubtful.items() if found[1] not in decimal}
+    doubtful, hundreds, has_millions = {}, set(), False
+    for cell in column:
+        if found := _DOUBTFUL.fullmatch(text := clean(cell)):
+            doubtful[str(cell)] = text.replace(found[1], "")
+        elif re.fullmatch(r"[-+]?\d*[.,]\d+", text):
+            return {}
+        hundreds |= {text} if len(text) == 3 and text.isdecimal() else set()
+        has_millions |= bool(re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3}){2,}", text))
+    return doubtful if has_millions or len(hundreds) > 2 else {}
+
+
+def may_be_grouped(cell: object) -> bool:
+    return bool(_DOUBTFUL.fullmatch(clean(cell)))
 
 
 def plain(cell: str) -> str:

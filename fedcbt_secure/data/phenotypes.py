@@ -9,14 +9,12 @@ import pandas as pd
 from ..errors import DataError
 from ..text import listing, printable, suggestion
 from .atlases import standard_name
-from .cells import AVERAGED, EITHER, clean, folded, number_in, phenotype, plain, ungrouped, value_key
+from .cells import AVERAGED, EITHER, clean, folded, number_in, phenotype, plain, value_key
 from .codes import Codebook
 from .id_columns import is_visit_name
 from .names import AGE, SCANNER, SEX, is_named, name_key
 
 Row = TypeVar("Row", bound=Hashable)
-
-_SAMPLE = 200
 
 
 def collapsed(cells: pd.DataFrame, groups: Sequence[Sequence[int]], mark: str) -> pd.DataFrame:
@@ -59,9 +57,7 @@ def column_values(
     keys = list(map(name_key, ("", name, column, variable)))
     levels = {code: level for key in keys for code, level in codebook.levels.get(key, {}).items()}
     known = {code: "" for key in keys for code in codebook.missing.get(key, ())} | levels
-    written = {part: part for each in parts.values() for part in each}
-    written |= ungrouped(written, lambda: phenotypes[:_SAMPLE].to_numpy().flat)
-    meanings = {part: known.get(value_key(text), phenotype(text)) for part, text in written.items()}
+    meanings = {part: known.get(value_key(part), phenotype(part)) for each in parts.values() for part in each}
     if is_category is None:
         is_category = next((codebook.is_category[key] for key in keys[::-1] if key in codebook.is_category), None)
     spellings: dict[str, str] = {}

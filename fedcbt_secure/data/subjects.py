@@ -316,9 +316,11 @@ def numbered(what: str, count: int) -> tuple[str, ...]:
 
 def _unmasked(values: ArrayLike) -> ArrayLike:
     """NumPy would drop a mask, and show what lies under it."""
+    if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
+        values = np.ma.stack(values)
     if not isinstance(values, np.ma.MaskedArray):
         return values
-    return np.ma.filled(values.astype(float if values.dtype.kind in "fiub" else object), np.nan)
+    return np.ma.filled(values.astype(float if values.dtype.kind in "fiu" else object), np.nan)
 
 
 def _numeric(values: ArrayLike, axes: int, layout: str) -> np.ndarray:
@@ -347,7 +349,7 @@ def _cells(what: str, given: ArrayLike, ids: Sequence[str]) -> dict[str, str]:
     cells = np.asarray(_unmasked(given), object)
     if cells.shape != (len(ids),):
         raise DataError(f"The {what} has shape {cells.shape}. Give one value for each of {len(ids)}.")
-    whole = ungrouped({cell for cell in cells if isinstance(cell, str)})
+    whole = ungrouped(cells)
     texts = (
         "" if cell is None or str(cell) in ("<NA>", "NaT") else phenotype(whole.get(str(cell), str(cell)))
         for cell in cells

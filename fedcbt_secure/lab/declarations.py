@@ -93,7 +93,9 @@ def _are_codes(name: str, numbers: list[float], settings: Settings) -> bool:
     is_slope = len(counts) > 3 and re.search(word, " ".join(settings.contrasts))
     if needs_number or is_slope or is_named(name, AGE) or name == settings.predict:
         return False
-    return is_whole and min(counts) >= 0 and max(counts) <= _MOST_CODES and min(counts.values()) >= _ENOUGH_VALUES
+    return len(counts) == 2 or (
+        is_whole and min(counts) >= 0 and max(counts) <= _MOST_CODES and min(counts.values()) >= _ENOUGH_VALUES
+    )
 
 
 def _level_doubts(name: str, cells: list[Cell], numbers: Mapping[str, float]) -> Iterator[str]:

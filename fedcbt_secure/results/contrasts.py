@@ -189,9 +189,9 @@ def _sentences(study: Study, fitted: Fitted, summary: ContrastSummary) -> Iterat
 def _why_untested(study: Study, fitted: Fitted) -> str:
     if fitted.lost:
         return (
-            f"DP noise hides {listing(fitted.lost)}, which fills too little of its declared range, so nothing could "
-            "be adjusted for it. Declare a range near the data's, or raise epsilon. If nearly everyone has one value, "
-            "drop it, or make it a yes or no"
+            f"DP noise hides how {listing(fitted.lost)} varies within hospitals, so nothing could be adjusted for it. "
+            "Declare a range near the data's, or raise epsilon. If a hospital's subjects mostly share one value, "
+            "declare levels instead"
         )
     if study.settings.is_private:
         return "DP noise hides whether it varies within hospitals, beyond the other terms"

@@ -214,7 +214,7 @@ def test_errors_are_steady_with_few_measures():
     np.testing.assert_allclose(errors, rehearsed(held, **settings)["se"].mean(), rtol=0.15)
 
 
-@pytest.mark.parametrize(("epsilon", "declared"), [(2, "x=0:3000"), (4, "x=0:100000")])
+@pytest.mark.parametrize(("epsilon", "declared"), [(2, "x=0:3000"), (4, "x=0:100000"), (8, "x=0:3000000")])
 def test_a_range_that_is_too_wide_for_the_epsilon_gives_no_finding(epsilon, declared):
     tables = [
         rehearsed(confounded(seed, "age"), covariates=["x"], ranges=declared, epsilon=epsilon) for seed in range(6)
@@ -222,10 +222,29 @@ def test_a_range_that_is_too_wide_for_the_epsilon_gives_no_finding(epsilon, decl
     assert sum((table["q"] < 0.05).any() for table in tables) <= 1
 
 
+@pytest.mark.parametrize(("spread", "epsilon"), [(0.6, 4), (0.6, 12), (2, 4), (2, 12)])
+def test_ages_that_differ_far_more_between_hospitals_than_within_give_no_finding(spread, epsilon):
+    def drawn(random, site, is_case):
+        own = random.normal(size=len(site)) + 0.75 * is_case
+        return 10 + 12 * site + spread * own, 0.6 * own[:, None]
+
+    held = [with_ages([150] * 6, seed, drawn) for seed in range(5)]
+    tables = [rehearsed(each, covariates=["age"], ranges="age=0:100", epsilon=epsilon) for each in held]
+    assert sum((table["q"] < 0.05).any() for table in tables) <= 1
+    assert (spread, epsilon) != (2, 12) or all(table["p"].notna().all() for table in tables)
+
+
+def test_a_small_study_with_several_numbers_is_tested():
+    random, held = np.random.default_rng(0), consortium(4, 50)
+    held = changed(held, held, with_covariate("icv", lambda part: random.normal(1.5e6, 1.5e5, len(part))))
+    table = rehearsed(held, covariates=["age", "sex", "icv"], ranges=["age=0:100", "icv=500000:2500000"], epsilon=16)
+    assert table["p"].notna().all()
+
+
 def test_a_number_lost_in_its_range_is_named_and_gives_no_finding():
     table = rehearsed(confounded(0, "age"), covariates=["x"], ranges="x=0:5000", epsilon=8)
     exact = rehearsed(confounded(0, "age"), covariates=["x"], contrast_on="regions")
     assert abs(((table["effect"] - exact["effect"]) / exact["se"])[:4].mean()) < 0.6
-    result = run(confounded(0, "age"), covariates=["x"], ranges="x=0:3000000", epsilon=8)
+    result = run(confounded(0, "age"), covariates=["x"], ranges="x=0:3000000000", epsilon=8)
     assert result.contrast["p"].isna().all()
-    assert "DP noise hides x, which fills too little" in result["case"].record.contrasts[0].sentence
+    assert "DP noise hides how x varies within hospitals" in result["case"].record.contrasts[0].sentence

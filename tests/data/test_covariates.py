@@ -51,29 +51,32 @@ def test_the_api_cleans_cells_as_the_readers_do():
 
 
 @pytest.mark.parametrize(
-    ("doses", "ages", "expected"),
+    ("doses", "expected"),
     [
-        ("834 1,301 12,500", "30 31 32", "834 1301 12500"),
-        ("834 1.301 0", "30,5 31 32", "834 1301 0"),
-        ("50 1,301 2,000", "30.5 31 32", "50 1301 2000"),
-        ("834 1.301 2.5", "30 31 32", "834 1.301 2.5"),
-        ("834 1,301 0", "30,5 31 32", "834 1.301 0"),
-        ("1.301 2.500 12.000", "30 31 32", "1.301 2.5 12"),
+        ("834 500 120 1,301", "834 500 120 1301"),
+        ("834 500 120 12.500", "834 500 120 12500"),
+        ("0 1,523,400 987,654 0", "0 1523400 987654 0"),
+        ("834 500 120 1.301 2.5", "834 500 120 1.301 2.5"),
+        ("12.345 14.120 999 999", "12.345 14.12 999 999"),
+        ("12,345 14,120 13 15", "12.345 14.12 13 15"),
     ],
 )
-def test_a_covariates_thousands_are_told_from_its_decimals(tmp_path, doses, ages, expected):
-    rows = (f"{who};700;800;{dose};{age}" for who, dose, age in zip("abc", doses.split(), ages.split(), strict=True))
-    (tmp_path / "t.csv").write_text("\n".join(["id;lh_cuneus_area;lh_insula_area;dose;age", *rows]))
+def test_a_covariates_thousands_are_told_from_its_decimals(tmp_path, doses, expected):
+    """By its own column alone: not by a version or a list beside it, and not by who is selected."""
+    doses, expected = doses.split(), expected.split()
+    rows = (f"s{row};700;800;{dose};7.2;1,3;{row}" for row, dose in enumerate(doses))
+    (tmp_path / "t.csv").write_text("\n".join(["id;lh_cuneus_area;lh_insula_area;dose;version;boxes;place", *rows]))
     (subjects,) = read(tmp_path).populations(covariates=["dose"], outcomes={"mg": "dose"}).values()
-    assert list(subjects.covariates["dose"]) == expected.split()
-    assert subjects.outcomes["mg"].tolist() == list(map(float, expected.split()))
+    assert list(subjects.covariates["dose"]) == expected
+    assert subjects.outcomes["mg"].tolist() == list(map(float, expected))
+    assert read(tmp_path, select=["place=3"]).column("dose") == {"s3": expected[3]}
+    given = Subjects.from_measures(np.ones((len(doses), 2, 1)), covariates={"dose": doses})
+    assert list(given.covariates["dose"]) == expected
 
 
-def test_the_api_reads_thousands_in_text_but_not_in_numbers():
-    subjects = Subjects.from_measures(
-        np.ones((2, 2, 1)), covariates={"text": ["834", "1,301"], "numbers": [834, 1.301]}
-    )
-    assert subjects.covariates == {"text": ("834", "1301"), "numbers": ("834", "1.301")}
+def test_the_api_takes_numbers_as_they_are():
+    subjects = Subjects.from_measures(np.ones((4, 2, 1)), covariates={"dose": [834, 500, 120, 1.301]})
+    assert subjects.covariates == {"dose": ("834", "500", "120", "1.301")}
 
 
 def test_a_masked_value_is_missing():
@@ -81,6 +84,8 @@ def test_a_masked_value_is_missing():
     with pytest.warns(UserWarning, match="no value for age"):
         subjects = Subjects.from_measures(measures, covariates={"age": ages})
     np.testing.assert_array_equal(subjects.values, [[[1, np.nan, 3]]])
+    listed = Subjects.from_measures(list(measures), covariates={"ill": np.ma.array([True, False])})
+    assert np.isnan(listed.values).sum() == 1 and listed.covariates == {"ill": ("True", "False")}
 
 
 def test_a_covariate_that_a_whole_group_lacks_is_named(tmp_path):

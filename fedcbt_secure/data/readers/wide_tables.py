@@ -11,7 +11,7 @@ import pandas as pd
 from ...errors import DataError
 from ...text import listing, printable
 from ..atlases import ASEG, atlas_of
-from ..cells import clean
+from ..cells import clean, may_be_grouped, ungrouped
 from ..columns import Column, corner_of
 from ..id_columns import could_be_people, is_id_name, is_person_name, is_visit_name, may_name_ids, people_in, visits_in
 from ..join import Table
@@ -21,6 +21,8 @@ from ..records import Record
 from ..subjects import MAX_SUBJECTS, check_limits, numbered
 from .numbers import GROUPED_MEASURES, decimal_mark, parse_numbers
 from .sheets import Sheet, is_summary
+
+_SAMPLE = 300
 
 
 def read_wide(
@@ -123,7 +125,11 @@ def _named(sheet: Sheet, frame: pd.DataFrame) -> pd.DataFrame:
     for place in frame.columns:
         name = sheet.header[place]
         names[name if name and name not in names else f"{name} (column {place + 1})".lstrip()] = None
-    return frame.set_axis(list(names), axis=1)
+    frame = frame.set_axis(list(names), axis=1)
+    # Decided for each file and before any selection, so that neither changes how a cell is read.
+    sample = frame[:: 1 + len(frame) // _SAMPLE].to_numpy().T
+    doubtful = (name for name, cells in zip(names, sample, strict=True) if any(map(may_be_grouped, cells)))
+    return frame.assign(**{name: frame[name].replace(ungrouped(frame[name].unique())) for name in doubtful})
 
 
 def named_places(header: Sequence[str], chosen: str | None) -> list[int]:
