@@ -99,10 +99,10 @@ class Design(Analysis):
         guarded += [
             (each.formula, each.subset.included if each.subset.conditions else None, 1) for each in models_of(study)
         ]
-        for kind, sites in [(combat.Model, combat.MOST_SCANNERS)] * settings.harmonise + [
-            (norms.Model, 1)
-        ] * settings.norms:
-            guarded.append(((model := kind(study, {})).formula, model.included, sites))
+        if settings.harmonise:
+            guarded.append(((harmonised := combat.Model(study, {})).formula, harmonised.included, combat.MOST_SCANNERS))
+        if settings.norms:
+            guarded.append(((normed := norms.Model(study, {})).formula, normed.included, 1))
         if settings.predict in study.variables:
             guarded.append((Formula.of(study, quoted(settings.predict)), Training(), 1))
         return list({(frozenset(each[0].names), *each[1:]): each for each in guarded if each[0].width}.values())

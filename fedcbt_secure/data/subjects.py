@@ -316,8 +316,6 @@ def numbered(what: str, count: int) -> tuple[str, ...]:
 
 def _unmasked(values: ArrayLike) -> ArrayLike:
     """NumPy would drop a mask, and show what lies under it."""
-    if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
-        values = np.ma.stack(values)
     if not isinstance(values, np.ma.MaskedArray):
         return values
     return np.ma.filled(values.astype(float if values.dtype.kind in "fiu" else object), np.nan)
@@ -325,7 +323,7 @@ def _unmasked(values: ArrayLike) -> ArrayLike:
 
 def _numeric(values: ArrayLike, axes: int, layout: str) -> np.ndarray:
     try:
-        array = np.asarray(_unmasked(values))
+        array = np.asarray(list(map(_unmasked, values)) if isinstance(values, list | tuple) else _unmasked(values))
     except (ValueError, TypeError, RuntimeError):
         raise DataError(f"The subjects differ in size. Give one array {layout}.") from None
     if array.ndim != axes or array.dtype.kind not in "fiub":

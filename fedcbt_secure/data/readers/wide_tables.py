@@ -127,9 +127,10 @@ def _named(sheet: Sheet, frame: pd.DataFrame) -> pd.DataFrame:
         names[name if name and name not in names else f"{name} (column {place + 1})".lstrip()] = None
     frame = frame.set_axis(list(names), axis=1)
     # Decided for each file and before any selection, so that neither changes how a cell is read.
-    sample = frame[:: 1 + len(frame) // _SAMPLE].to_numpy().T
-    doubtful = (name for name, cells in zip(names, sample, strict=True) if any(map(may_be_grouped, cells)))
-    return frame.assign(**{name: frame[name].replace(ungrouped(frame[name].unique())) for name in doubtful})
+    for name, cells in zip(names, frame[:: 1 + len(frame) // _SAMPLE].to_numpy().T, strict=True):
+        if any(map(may_be_grouped, cells)) and (whole := ungrouped(frame[name].unique())):
+            frame[name] = frame[name].replace(whole)
+    return frame
 
 
 def named_places(header: Sequence[str], chosen: str | None) -> list[int]:
