@@ -91,10 +91,11 @@ class Formula:
         """Where the term at this place is in the design matrix."""
         return range(sum(self.widths[:term]), sum(self.widths[: term + 1]))
 
-    def columns_of(self, *numbers: str) -> Array:
-        """[width]: marks the terms whose numbers are just these. Without any, those of categories alone."""
-        used = ({name for each in term if not isinstance(each, Level) for name in each.uses} for term in self.terms)
-        return np.repeat(np.array([each == set(numbers) for each in used], bool), self.widths or 0)
+    @property
+    def is_of_levels(self) -> Array:
+        """[width]: marks the terms that have no number."""
+        of_terms = [all(isinstance(each, Level) for each in term) for term in self.terms]
+        return np.repeat(np.array(of_terms, bool), self.widths or 0)
 
     def unit(self, term: int) -> float:
         """One step of the term's columns, in the variables' own units."""

@@ -297,7 +297,7 @@ class Regression:
         width, size = self.width, _HEADROOM * (self.width + 2)
         if noise:
             # Clipping a rare level would shrink its variance, and so put it farther out at each step.
-            levels = (self.formula.typical - design.means) * self.formula.columns_of()
+            levels = (self.formula.typical - design.means) * self.formula.is_of_levels
             squares = ((levels @ design.whitening) ** 2).sum(axis=1)
             size = max(size, min(1.1 * np.quantile(np.append(squares, 0), 0.9), _MOST_NOISE * design.subjects / noise))
 

@@ -9,6 +9,7 @@ import numpy as np
 from ..core.batches import Batch, Own
 from ..core.plan import Release
 from ..core.queries import Array, Context, OwnSum, Run, Total, TotalOfOwnSums
+from .factors import Level
 from .least_squares import Design, Regression
 
 _SURE = 1.5
@@ -55,5 +56,9 @@ def seen_shares(design: Design, context: Context) -> Run[dict[str, float]]:
 
 
 def _first_columns(regression: Regression) -> dict[str, int]:
-    columns = {name: regression.formula.columns_of(name) for name in regression.formula.variables}
-    return {name: int(own.argmax()) for name, own in columns.items() if own.any()}
+    """Of each number, and of each expression in several, such as I(scan - born)."""
+    formula, first = regression.formula, dict[str, int]()
+    for place, (factor, *others) in enumerate(formula.terms):
+        if not (others or isinstance(factor, Level)):
+            first.setdefault(factor.name if factor.uses[1:] else factor.uses[0], formula.columns(place)[0])
+    return first

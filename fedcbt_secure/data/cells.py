@@ -12,7 +12,6 @@ EITHER, AVERAGED = "\x1e", "\x1f"
 _QUOTING = re.compile(r'^="(.*)"$|^\'')
 # One dot or comma alone is a decimal mark, unless its column shows otherwise.
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' \u2019])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
-_DOUBTFUL = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _GENOTYPE = re.compile(r"(([a-hj-wyz])\2)+", re.IGNORECASE)  # II and XX are numerals
 _NUMBER = re.compile(r"[-+]?(\d{1,15}([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?")
 
@@ -32,24 +31,20 @@ def number_in(cell: str) -> float | None:
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
 
-def ungrouped(column: Iterable[object]) -> dict[str, str]:
-    """The cells such as '1,301' that are whole numbers, each without its mark.
+def ungrouped(column: Iterable[object], mark: str = ",") -> dict[object, str]:
+    """A column's numbers with `mark` taken out, if it separates thousands: '1,301' alone could be either.
 
-    They are if the column has no clear decimal, and a number such as 1,301,000 or three such as 834: one may be a code.
+    It does if it never is a clear decimal mark, and the column has a number with two marks, or three hundreds that
+    are not codes such as 999.
     """
-    doubtful, hundreds, has_millions = {}, set(), False
-    for cell in column:
-        if found := _DOUBTFUL.fullmatch(text := clean(cell)):
-            doubtful[str(cell)] = text.replace(found[1], "")
-        elif re.fullmatch(r"[-+]?\d*[.,]\d+", text):
-            return {}
-        hundreds |= {text} if len(text) == 3 and text.isdecimal() else set()
-        has_millions |= bool(re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3}){2,}", text))
-    return doubtful if has_millions or len(hundreds) > 2 else {}
-
-
-def may_be_grouped(cell: object) -> bool:
-    return bool(_DOUBTFUL.fullmatch(clean(cell)))
+    texts = {cell: clean(cell) for cell in column}
+    marked = {cell: text for cell, text in texts.items() if mark in text and number_in(text) is not None}
+    thousands = re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([^{mark}\d]\d+)?")
+    if not marked or not all(map(thousands.fullmatch, marked.values())):
+        return {}
+    hundreds = {text for text in texts.values() if len(text) == 3 and text.isdecimal() and len(set(text)) > 1}
+    has_two_marks = any(len(re.findall("[.,]", text)) > 1 for text in marked.values())
+    return {cell: text.replace(mark, "") for cell, text in marked.items()} if has_two_marks or len(hundreds) > 2 else {}
 
 
 def plain(cell: str) -> str:

@@ -347,7 +347,7 @@ def _cells(what: str, given: ArrayLike, ids: Sequence[str]) -> dict[str, str]:
     cells = np.asarray(_unmasked(given), object)
     if cells.shape != (len(ids),):
         raise DataError(f"The {what} has shape {cells.shape}. Give one value for each of {len(ids)}.")
-    whole = ungrouped(cells)
+    whole = ungrouped(cell for cell in cells if isinstance(cell, str))
     texts = (
         "" if cell is None or str(cell) in ("<NA>", "NaT") else phenotype(whole.get(str(cell), str(cell)))
         for cell in cells

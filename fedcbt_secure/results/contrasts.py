@@ -190,8 +190,8 @@ def _why_untested(study: Study, fitted: Fitted) -> str:
     if fitted.lost:
         return (
             f"DP noise hides how {listing(fitted.lost)} varies within hospitals, so nothing could be adjusted for it. "
-            "Declare a range near the data's, or raise epsilon. If a hospital's subjects mostly share one value, "
-            "declare levels instead"
+            "Declare a range near the data's, or raise epsilon. If it is constant in this model, drop it, and if only "
+            "within hospitals, declare its levels"
         )
     if study.settings.is_private:
         return "DP noise hides whether it varies within hospitals, beyond the other terms"

@@ -1,5 +1,7 @@
 """With DP, a contrast is adjusted for what it says, counts its subjects, and keeps real effects."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -232,6 +234,26 @@ def test_ages_that_differ_far_more_between_hospitals_than_within_give_no_finding
     tables = [rehearsed(each, covariates=["age"], ranges="age=0:100", epsilon=epsilon) for each in held]
     assert sum((table["q"] < 0.05).any() for table in tables) <= 1
     assert (spread, epsilon) != (2, 12) or all(table["p"].notna().all() for table in tables)
+
+
+def test_an_expression_of_two_numbers_is_watched_as_a_number_is():
+    def drawn(random, site, is_case):
+        own = random.normal(size=len(site)) + 0.75 * is_case
+        return 10 + 12 * site + 0.6 * own, 0.6 * own[:, None]
+
+    def with_years(part):
+        scans = np.resize([2010, 2014, 2018], len(part))
+        return replace(
+            part,
+            covariates={
+                "scan": tuple(map(str, scans)),
+                "born": tuple(map(str, scans - np.array(part.covariates["age"], float))),
+            },
+        )
+
+    held = [changed(each := with_ages([150] * 6, seed, drawn), each, with_years) for seed in range(5)]
+    settings = {"formula": "group + I(scan - born)", "covariates": ["scan", "born"], "epsilon": 8}
+    assert sum((rehearsed(each, **settings)["q"] < 0.05).any() for each in held) <= 1
 
 
 def test_a_small_study_with_several_numbers_is_tested():

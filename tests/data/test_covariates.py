@@ -54,24 +54,36 @@ def test_the_api_cleans_cells_as_the_readers_do():
     ("doses", "expected"),
     [
         ("834 500 120 1,301", "834 500 120 1301"),
-        ("834 500 120 12.500", "834 500 120 12500"),
-        ("0 1,523,400 987,654 0", "0 1523400 987654 0"),
-        ("834 500 120 1.301 2.5", "834 500 120 1.301 2.5"),
-        ("12.345 14.120 999 999", "12.345 14.12 999 999"),
-        ("12,345 14,120 13 15", "12.345 14.12 13 15"),
+        ("834 500 120 -1,250 12,500", "834 500 120 -1250 12500"),
+        ("0 1,523,400 0 987,654", "0 1523400 0 987654"),
+        ("0 1,234.567 987.654 1,301", "0 1234.567 987.654 1301"),
+        ("834 500 120 1.301", "834 500 120 1.301"),
+        ("834 500 120 1,301 2,5", "834 500 120 1.301 2.5"),
+        ("777 888 999 9,917", "777 888 999 9.917"),
+        ("13 15 12,345 14,120", "13 15 12.345 14.12"),
     ],
 )
-def test_a_covariates_thousands_are_told_from_its_decimals(tmp_path, doses, expected):
+@pytest.mark.parametrize("separator", "\t;")
+def test_a_covariates_thousands_are_told_from_its_decimals(tmp_path, doses, expected, separator):
     """By its own column alone: not by a version or a list beside it, and not by who is selected."""
     doses, expected = doses.split(), expected.split()
+    given = Subjects.from_measures(np.ones((len(doses), 2, 1)), covariates={"dose": doses})
+    assert list(given.covariates["dose"]) == expected
     rows = (f"s{row};700;800;{dose};7.2;1,3;{row}" for row, dose in enumerate(doses))
-    (tmp_path / "t.csv").write_text("\n".join(["id;lh_cuneus_area;lh_insula_area;dose;version;boxes;place", *rows]))
+    text = "\n".join(["id;lh_cuneus_area;lh_insula_area;dose;version;boxes;place", *rows])
+    (tmp_path / "t.csv").write_text(text.translate(str.maketrans(".,", ",.") if separator == ";" else {59: separator}))
     (subjects,) = read(tmp_path).populations(covariates=["dose"], outcomes={"mg": "dose"}).values()
     assert list(subjects.covariates["dose"]) == expected
     assert subjects.outcomes["mg"].tolist() == list(map(float, expected))
     assert read(tmp_path, select=["place=3"]).column("dose") == {"s3": expected[3]}
-    given = Subjects.from_measures(np.ones((len(doses), 2, 1)), covariates={"dose": doses})
-    assert list(given.covariates["dose"]) == expected
+
+
+def test_ids_and_a_declared_decimal_mark_are_left_as_they_are(tmp_path):
+    ids = ["101", "102", "103", "101.001"]
+    (tmp_path / "t.csv").write_text("id;lh_cuneus_area;lh_insula_area\n" + "".join(f"{who};700;800\n" for who in ids))
+    (tmp_path / "p.csv").write_text("id;dose\n" + "".join(f"{who};{who}\n" for who in ids))
+    assert read(tmp_path).column("dose")["101.001"] == "101001"
+    assert read(tmp_path, decimal=".").column("dose")["101.001"] == "101.001"
 
 
 def test_the_api_takes_numbers_as_they_are():

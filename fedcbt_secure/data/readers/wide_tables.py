@@ -11,7 +11,7 @@ import pandas as pd
 from ...errors import DataError
 from ...text import listing, printable
 from ..atlases import ASEG, atlas_of
-from ..cells import clean, may_be_grouped, ungrouped
+from ..cells import clean, ungrouped
 from ..columns import Column, corner_of
 from ..id_columns import could_be_people, is_id_name, is_person_name, is_visit_name, may_name_ids, people_in, visits_in
 from ..join import Table
@@ -21,8 +21,6 @@ from ..records import Record
 from ..subjects import MAX_SUBJECTS, check_limits, numbered
 from .numbers import GROUPED_MEASURES, decimal_mark, parse_numbers
 from .sheets import Sheet, is_summary
-
-_SAMPLE = 300
 
 
 def read_wide(
@@ -52,7 +50,7 @@ def read_wide(
     findings.ignored_columns.update(dict.fromkeys(sheet.header[place] for place in others if place not in id_places))
     scans = ids.tolist() if id_places else list(numbered("row", len(frame)))
     is_chosen = named_places(sheet.header, options.id_column)
-    details = _named(sheet, frame[others])
+    details = _with_whole_numbers(_named(sheet, frame[others]), sheet, options)
     people = [] if is_chosen or not id_places else people_in(details, details.columns[others.index(id_places[0])])
     visits = visits_in(details)
 
@@ -110,7 +108,7 @@ def _has_numbers(cells: pd.DataFrame) -> pd.Series:
 
 def read_phenotypes(sheet: Sheet, options: ReadOptions) -> Table:
     frame = sheet.frame()
-    cells = _named(sheet, frame)
+    cells = _with_whole_numbers(_named(sheet, frame), sheet, options)
     if options.id_column and (places := named_places(sheet.header, options.id_column)):
         return Table(sheet.name, cells.assign(**{options.id_column: _ids(frame, places)}), [options.id_column])
     named = [name for name in cells if is_id_name(name)]
@@ -124,13 +122,21 @@ def _named(sheet: Sheet, frame: pd.DataFrame) -> pd.DataFrame:
     names: dict[str, None] = {}
     for place in frame.columns:
         name = sheet.header[place]
-        names[name if name and name not in names else f"{name} (column {place + 1})".lstrip()] = None
-    frame = frame.set_axis(list(names), axis=1)
-    # Decided for each file and before any selection, so that neither changes how a cell is read.
-    for name, cells in zip(names, frame[:: 1 + len(frame) // _SAMPLE].to_numpy().T, strict=True):
-        if any(map(may_be_grouped, cells)) and (whole := ungrouped(frame[name].unique())):
-            frame[name] = frame[name].replace(whole)
-    return frame
+        while not name or name in names:
+            name = f"{name} (column {place + 1})".lstrip()
+        names[name] = None
+    return frame.set_axis(list(names), axis=1)
+
+
+def _with_whole_numbers(cells: pd.DataFrame, sheet: Sheet, options: ReadOptions) -> pd.DataFrame:
+    """Thousands are told for each file and before any selection, so that neither changes how a cell is read."""
+    mark = "." if sheet.separator == ";" else ","
+    ids = {sheet.header[place] for place in (0, *named_places(sheet.header, options.id_column))}
+    for name, column in cells.items() if options.decimal != mark else ():
+        is_marked = name not in ids and not may_name_ids(name) and mark in "".join(column.dropna())
+        if is_marked and (whole := ungrouped(column.unique(), mark)):
+            cells[name] = column.map(whole).fillna(column)
+    return cells
 
 
 def named_places(header: Sequence[str], chosen: str | None) -> list[int]:
