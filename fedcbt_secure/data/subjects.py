@@ -31,6 +31,10 @@ Rows = np.ndarray | slice
 Columns = Mapping[str, ArrayLike]
 Some = TypeVar("Some", bound="Subjects")
 
+# glibc hands freed memory back to the system until it has freed a larger block (mallopt(3), M_MMAP_THRESHOLD). Without
+# this one, never touched, faulting each batch's pages in again takes up to half of a study's time.
+np.empty(2**24, np.uint8)
+
 
 @cache
 def edge_ends(regions: int) -> tuple[np.ndarray, np.ndarray]:
