@@ -18,7 +18,7 @@ from .least_squares import Fit, Regression
 from .measures import Block
 from .models import Contrast, Model, models_of
 from .score_step import LEAST_SEEN, Estimates, ScoreStep, score_releases
-from .variation import seen_shares, variation_releases
+from .variation import least_seen, variation_releases
 
 # Under DP: the weight of all models together, and its parts. The templates' is about 1.
 _WEIGHT, _FEATURES, _FITS, _VARIATION, _COUNTS, _CONTRASTS = 24.0, 0.05, 0.155, 0.02, 0.005, 0.79
@@ -146,13 +146,11 @@ class Linear(Analysis):
         )
         fit = yield from regression.fit(context)
         intercepts, hospitals = yield from _mean_intercepts(model, fit)
-        seen = (yield from seen_shares(fit.design, context)) if counts.noise else {}
-        tests, lost = [], [name for name, share in seen.items() if share < LEAST_SEEN]
+        seen, numbers = (yield from least_seen(fit.design, context)) if counts.noise else (1.0, [])
+        tests, lost = [], numbers if seen < LEAST_SEEN else []
         for contrast in model.contrasts:
             name = release_of(model, contrast)
-            step = (
-                ScoreStep(name, fit, contrast.matrix, context).run(min([1, *seen.values()])) if counts.noise else None
-            )
+            step = ScoreStep(name, fit, contrast.matrix, context).run(min(seen, 1)) if counts.noise else None
             estimates = (yield from step) if step else _exact(fit, contrast.matrix)
             if lost:
                 found = estimates.pooled

@@ -1,58 +1,81 @@
 """Under DP, how much a model's numbers vary within hospitals, beside what its noised X'X says.
 
-One that varies far less would be adjusted for in name only. Its range may be too wide, or its hospitals so far apart
-that the noise of their means passes for variation.
+A number, or a difference such as that of the years of scan and birth, that varies far less would be adjusted for in
+name only. Its range may be too wide, or its hospitals so far apart that the noise of their means passes for variation.
 """
 
 import numpy as np
 
 from ..core.batches import Batch, Own
 from ..core.plan import Release
-from ..core.queries import Array, Context, OwnSum, Run, Total, TotalOfOwnSums
+from ..core.queries import Array, Context, Outer, OwnSum, Run, Total, TotalOfOwnSums
+from ..learning.regression import clipped
 from .factors import Level
 from .least_squares import Design, Regression
 
 _SURE = 1.5
 _BEARABLE_NOISE, _WIDEST_CUT = 0.1, 3
+_WITH_LEVELS = 0.15  # of a number's variance: where the levels explain more, their part is watched too
+_NO_VARIANCE = 1e-9  # the levels' parts of several numbers can be one direction
+_NAMED = 0.3  # of the largest part in a direction
 
 
 def variation_releases(regression: Regression, weight: float) -> list[Release]:
+    """`weight` is for each number."""
     name, count = regression.name, len(_first_columns(regression))
-    what = "how much each numeric covariate varies within hospitals"
+    what, most, weight = "how much its numeric covariates vary within hospitals", 2 * count, weight * count
     return [
-        Release(name=f"{name}: variation", what=what, values=count, weight=0.4 * weight),
-        Release(name=f"{name}: own shifts", kind="own sum", what=what, values=count, weight=0.6 * weight),
-        Release(name=f"{name}: shifts", kind="total of own sums", what=what, values=count + 1),
+        Release(name=f"{name}: variation", what=what, values=most**2, weight=0.4 * weight),
+        Release(name=f"{name}: own shifts", kind="own sum", what=what, values=most, weight=0.6 * weight),
+        Release(name=f"{name}: shifts", kind="total of own sums", what=what, values=most**2 + 1),
     ] * bool(count)
 
 
-def seen_shares(design: Design, context: Context) -> Run[dict[str, float]]:
-    """For each number, a low estimate of its variance within hospitals, over what X'X says."""
+def least_seen(design: Design, context: Context) -> Run[tuple[float, list[str]]]:
+    """A low estimate of the least share of X'X's variance that any direction shows, and the numbers in that one."""
     if not (numbers := _first_columns(design.regression)):
-        return {}
-    name, count, spreads = design.regression.name, len(numbers), np.sqrt(np.diag(design.gram) / design.subjects)
+        return 1.0, []
+    name, columns, covariance = design.regression.name, list(numbers.values()), design.gram / design.subjects
+    watched = _watched(covariance, columns, design.regression.formula.is_of_levels)
+    sizes, axes = np.linalg.eigh(watched.T @ covariance @ watched)
+    sizes, axes = sizes[sizes > _NO_VARIANCE], axes[:, sizes > _NO_VARIANCE]
+    # Turned back from the axes, whose signs differ between machines.
+    directions, count = watched @ (axes / sizes**0.5) @ axes.T, len(axes)
     # The wider the cut, the more is seen of a rare dose.
-    of_shifts = count * context.noise(f"{name}: own shifts") ** 2 * len(context.hospitals) ** 1.5 / design.subjects
-    noise = (context.noise(f"{name}: variation") * count**0.5 + 5 * of_shifts) / design.subjects
-    cut = float(np.clip((_BEARABLE_NOISE / noise) ** 0.5, 1, _WIDEST_CUT))
+    of_shifts = context.noise(f"{name}: own shifts") ** 2 * len(context.hospitals) ** 1.5 / design.subjects
+    noise = len(sizes) * (context.noise(f"{name}: variation") + 5 * of_shifts) / design.subjects
+    radius = float(np.clip((_BEARABLE_NOISE / noise) ** 0.5, 1, _WIDEST_CUT)) * len(sizes) ** 0.5
 
     def rows(batch: Batch) -> Array:
-        return np.clip(design.centred(batch)[1] / spreads / cut, -1, 1)[:, list(numbers.values())] / count**0.5
+        return clipped(design.centred(batch)[1] @ directions, radius)
 
     squares = yield Total(
-        release=f"{name}: variation", length=count, rows=lambda batch: rows(batch) ** 2 * count**0.5, in_batches=True
+        release=f"{name}: variation", length=count**2, rows=lambda batch: Outer(*[rows(batch)] * 2), in_batches=True
     )
     kept = yield OwnSum(release=f"{name}: own shifts", length=count, rows=rows, in_batches=True)
 
     def between(own: Own) -> Array:
         subjects = design.own_counts(own)[0]
-        return np.append(count * (own[kept] ** 2 - kept.noise**2) / subjects, subjects)
+        return np.append((np.outer(own[kept], own[kept]) - kept.noise**2 * np.eye(count)) / subjects, subjects)
 
-    total = yield TotalOfOwnSums(release=f"{name}: shifts", length=count + 1, values=between)
+    total = yield TotalOfOwnSums(release=f"{name}: shifts", length=count**2 + 1, values=between)
+    shifts, along = np.linalg.eigh(total.values[:-1].reshape(count, count))
     # Small hospitals overstate their noised counts, and are then the least sure of their means.
-    shifts = np.maximum(total.values[:-1], 0) * max(total.values[-1] / design.subjects, 1) ** 1.5
-    within = count**0.5 * (squares.values - _SURE * squares.noise) - shifts
-    return dict(zip(numbers, (within * cut**2 / design.subjects).tolist(), strict=True))
+    shifts = np.maximum(shifts, 0) * max(total.values[-1] / design.subjects, 1) ** 1.5
+    within = axes.T @ (squares.values.reshape(count, count) - along * shifts @ along.T) @ axes
+    seen, mixes = np.linalg.eigh((within + within.T) / 2)
+    parts = np.abs(directions @ axes @ mixes[:, 0] * np.diag(covariance) ** 0.5)[columns]
+    share = float(seen[0] - _SURE * squares.noise) * radius**2 / design.subjects
+    return share, [number for number, part in zip(numbers, parts, strict=True) if part >= _NAMED * parts.max()]
+
+
+def _watched(covariance: Array, columns: list[int], is_of_levels: Array) -> Array:
+    """[p, k] that gives the numbers with a variance of 1, and what the levels say of those that go with them."""
+    alone = np.eye(len(covariance))[:, columns] / np.diag(covariance)[columns] ** 0.5
+    fitted = np.zeros_like(alone)
+    fitted[is_of_levels] = np.linalg.pinv(covariance[is_of_levels][:, is_of_levels]) @ covariance[is_of_levels] @ alone
+    explained = (fitted * (covariance @ fitted)).sum(axis=0)
+    return np.hstack([alone, fitted[:, explained > _WITH_LEVELS]])
 
 
 def _first_columns(regression: Regression) -> dict[str, int]:

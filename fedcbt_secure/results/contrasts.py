@@ -189,9 +189,10 @@ def _sentences(study: Study, fitted: Fitted, summary: ContrastSummary) -> Iterat
 def _why_untested(study: Study, fitted: Fitted) -> str:
     if fitted.lost:
         return (
-            f"DP noise hides how {listing(fitted.lost)} varies within hospitals, so nothing could be adjusted for it. "
-            "Declare a range near the data's, or raise epsilon. If it is constant in this model, drop it, and if only "
-            "within hospitals, declare its levels"
+            f"DP noise hides how {listing(fitted.lost)} {'vary' if fitted.lost[1:] else 'varies'} within hospitals, "
+            "beyond the other terms, so no adjustment could be trusted. Declare ranges near the data's, or raise "
+            "epsilon. Drop a number that is constant or follows from other terms, and declare the levels of one that a "
+            "whole hospital shares"
         )
     if study.settings.is_private:
         return "DP noise hides whether it varies within hospitals, beyond the other terms"

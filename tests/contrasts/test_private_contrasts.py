@@ -236,24 +236,61 @@ def test_ages_that_differ_far_more_between_hospitals_than_within_give_no_finding
     assert (spread, epsilon) != (2, 12) or all(table["p"].notna().all() for table in tables)
 
 
-def test_an_expression_of_two_numbers_is_watched_as_a_number_is():
+def with_years(seed, spread=0.6, apart=12):
+    """Age confounds, and varies little within hospitals. They hold the years of scan and birth instead."""
+
     def drawn(random, site, is_case):
         own = random.normal(size=len(site)) + 0.75 * is_case
-        return 10 + 12 * site + 0.6 * own, 0.6 * own[:, None]
+        return 10 + apart * site + spread * own, 0.6 * own[:, None]
 
-    def with_years(part):
+    def years(part):
         scans = np.resize([2010, 2014, 2018], len(part))
-        return replace(
-            part,
-            covariates={
-                "scan": tuple(map(str, scans)),
-                "born": tuple(map(str, scans - np.array(part.covariates["age"], float))),
-            },
-        )
+        born = scans - np.array(part.covariates["age"], float)
+        return replace(part, covariates={"scan": tuple(map(str, scans)), "born": tuple(map(str, born))})
 
-    held = [changed(each := with_ages([150] * 6, seed, drawn), each, with_years) for seed in range(5)]
-    settings = {"formula": "group + I(scan - born)", "covariates": ["scan", "born"], "epsilon": 8}
-    assert sum((rehearsed(each, **settings)["q"] < 0.05).any() for each in held) <= 1
+    return changed(held := with_ages([150] * 6, seed, drawn), held, years)
+
+
+@pytest.mark.parametrize("formula", ["group + I(scan - born)", "group + scan + born"])
+def test_a_difference_of_two_numbers_is_watched_as_a_number_is(formula):
+    settings = {"formula": formula, "covariates": ["scan", "born"], "epsilon": 8}
+    assert sum((rehearsed(with_years(seed), **settings)["q"] < 0.05).any() for seed in range(5)) <= 1
+
+
+def test_ages_that_differ_by_days_between_dates_that_differ_by_years_give_no_finding():
+    held = (with_years(seed, spread=0.03, apart=0) for seed in range(5))
+    assert sum((rehearsed(each, covariates=["scan", "born"], epsilon=4)["q"] < 0.05).any() for each in held) <= 1
+
+
+def test_numbers_that_hide_each_other_are_both_named():
+    sentence = run(with_years(0), covariates=["scan", "born"], epsilon=4)["case"].record.contrasts[0].sentence
+    assert "DP noise hides how scan, born vary within hospitals" in sentence
+
+
+def with_waves(seed):
+    """Age confounds, and varies by 0.6 years within a hospital's wave of recruitment."""
+
+    def drawn(random, site, is_case):
+        own = random.normal(size=len(site)) + 0.75 * is_case
+        return 10 + 10 * site + 10 * random.integers(0, 3, len(site)) + 0.6 * own, 0.6 * own[:, None]
+
+    def waves(part):
+        decades = (np.array(part.covariates["age"], float) / 10).round().astype(int)
+        return np.array(list("abc"))[decades - decades.min()]
+
+    return changed(held := with_ages([150] * 6, seed, drawn), held, with_covariate("wave", waves))
+
+
+def test_a_number_that_a_category_nearly_sets_gives_no_finding():
+    tables = [rehearsed(with_waves(seed), covariates=["age", "wave"], epsilon=8) for seed in range(5)]
+    assert sum((table["q"] < 0.05).any() for table in tables) <= 1
+
+
+def test_a_number_given_twice_is_named_as_one_to_drop():
+    months = with_covariate("months", lambda part: 12 * np.array(part.covariates["x"], float))
+    result = run(changed(held := confounded(0, "age"), held, months), covariates=["x", "months"], epsilon=8)
+    sentence = result["case"].record.contrasts[0].sentence
+    assert result.contrast["p"].isna().all() and "x, months vary" in sentence and "follows from other terms" in sentence
 
 
 def test_a_small_study_with_several_numbers_is_tested():
