@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
 
 MISSING = frozenset({"na", "n/a", "n.a.", "nan", "-nan", "null", "-", "--", "\u2013", "\u2014", ".", "?", "#n/a"})
 # ABIDE and ADHD-200 write a missing number as -9999 and -999.
@@ -10,7 +9,7 @@ NO_VALUE = frozenset({"-9999", "-999", "inf", "-inf"})
 # What separates the values in one cell: of rows that a scan fits alike, and of scans that are averaged.
 EITHER, AVERAGED = "\x1e", "\x1f"
 _QUOTING = re.compile(r'^="(.*)"$|^\'')
-# One dot or comma alone is a decimal mark, unless its column shows otherwise.
+# One dot or comma alone is a decimal mark here: `thousands` has seen to the others.
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' \u2019])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
 _GENOTYPE = re.compile(r"(([a-hj-wyz])\2)+", re.IGNORECASE)  # II and XX are numerals
 _NUMBER = re.compile(r"[-+]?(\d{1,15}([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?")
@@ -29,22 +28,6 @@ def number_in(cell: str) -> float | None:
     if (found := _GROUPED.fullmatch(text)) and (found[1] not in ".," or found[2] or found[3]):
         text = text.replace(found[1], "")
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
-
-
-def ungrouped(column: Iterable[object], mark: str = ",") -> dict[object, str]:
-    """A column's numbers with `mark` taken out, if it separates thousands: '1,301' alone could be either.
-
-    It does if it never is a clear decimal mark, and the column has a number with two marks, or three hundreds that
-    are not codes such as 999.
-    """
-    texts = {cell: clean(cell) for cell in column}
-    marked = {cell: text for cell, text in texts.items() if mark in text and number_in(text) is not None}
-    thousands = re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([^{mark}\d]\d+)?")
-    if not marked or not all(map(thousands.fullmatch, marked.values())):
-        return {}
-    hundreds = {text for text in texts.values() if len(text) == 3 and text.isdecimal() and len(set(text)) > 1}
-    has_two_marks = any(len(re.findall("[.,]", text)) > 1 for text in marked.values())
-    return {cell: text.replace(mark, "") for cell, text in marked.items()} if has_two_marks or len(hundreds) > 2 else {}
 
 
 def plain(cell: str) -> str:

@@ -13,6 +13,7 @@ from .cells import AVERAGED, EITHER, clean, folded, number_in, phenotype, plain,
 from .codes import Codebook
 from .id_columns import is_visit_name
 from .names import AGE, SCANNER, SEX, is_named, name_key
+from .thousands import refuse_unsettled
 
 Row = TypeVar("Row", bound=Hashable)
 
@@ -60,6 +61,9 @@ def column_values(
     meanings = {part: known.get(value_key(part), phenotype(part)) for each in parts.values() for part in each}
     if is_category is None:
         is_category = next((codebook.is_category[key] for key in keys[::-1] if key in codebook.is_category), None)
+    if not is_category:
+        mend = "Say which character is the decimal mark with --decimal . or --decimal , or save it without separators."
+        refuse_unsettled((part for part in meanings if value_key(part) not in known), f"The column '{column}'", mend)
     spellings: dict[str, str] = {}
     values = {}
     for cell, each in parts.items():

@@ -15,10 +15,11 @@ from numpy.typing import ArrayLike
 from ..arguments import checked, checked_fields
 from ..errors import DataError
 from ..text import listing
-from .cells import phenotype, ungrouped
+from .cells import phenotype
 from .matching import positions_by_name, require_same_atlas
 from .names import name_key
 from .options import CHOICES
+from .thousands import refuse_unsettled, settled
 
 MAX_SUBJECTS = 100_000
 MAX_REGIONS = 1024
@@ -351,12 +352,11 @@ def _cells(what: str, given: ArrayLike, ids: Sequence[str]) -> dict[str, str]:
     cells = np.asarray(_unmasked(given), object)
     if cells.shape != (len(ids),):
         raise DataError(f"The {what} has shape {cells.shape}. Give one value for each of {len(ids)}.")
-    whole = ungrouped(cell for cell in cells if isinstance(cell, str))
-    texts = (
-        "" if cell is None or str(cell) in ("<NA>", "NaT") else phenotype(whole.get(str(cell), str(cell)))
-        for cell in cells
-    )
-    return {subject: text for subject, text in zip(ids, texts, strict=True) if text}
+    texts = ["" if cell is None or str(cell) in ("<NA>", "NaT") else str(cell) for cell in cells]
+    sure = settled(texts)
+    texts = [sure.get(text, text) if isinstance(cell, str) else text for cell, text in zip(cells, texts, strict=True)]
+    refuse_unsettled(texts, f"The {what}", "Give them as numbers.")
+    return {subject: text for subject, text in zip(ids, map(phenotype, texts), strict=True) if text}
 
 
 def _outcome(name: str, given: ArrayLike, ids: Sequence[str]) -> dict[str, float]:

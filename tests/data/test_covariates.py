@@ -1,3 +1,4 @@
+import csv
 import re
 
 import numpy as np
@@ -59,13 +60,13 @@ def test_the_api_cleans_cells_as_the_readers_do():
         ("0 1,234.567 987.654 1,301", "0 1234.567 987.654 1301"),
         ("834 500 120 1.301", "834 500 120 1.301"),
         ("834 500 120 1,301 2,5", "834 500 120 1.301 2.5"),
-        ("777 888 999 9,917", "777 888 999 9.917"),
-        ("13 15 12,345 14,120", "13 15 12.345 14.12"),
+        ("0 600 1,200 1,500", "0 600 1200 1500"),
+        ("834.5 -500 1,400 \u22121,301", "834.5 -500 1400 -1301"),
     ],
 )
 @pytest.mark.parametrize("separator", "\t;")
 def test_a_covariates_thousands_are_told_from_its_decimals(tmp_path, doses, expected, separator):
-    """By its own column alone: not by a version or a list beside it, and not by who is selected."""
+    """By its own column first: not by a version or a list beside it, and not by who is selected."""
     doses, expected = doses.split(), expected.split()
     given = Subjects.from_measures(np.ones((len(doses), 2, 1)), covariates={"dose": doses})
     assert list(given.covariates["dose"]) == expected
@@ -78,17 +79,56 @@ def test_a_covariates_thousands_are_told_from_its_decimals(tmp_path, doses, expe
     assert read(tmp_path, select=["place=3"]).column("dose") == {"s3": expected[3]}
 
 
-def test_ids_and_a_declared_decimal_mark_are_left_as_they_are(tmp_path):
-    ids = ["101", "102", "103", "101.001"]
+def with_doses(folder, doses, separator, thickness="2"):
+    rows = [("dose", "id", "lh_cuneus_thickness", "lh_insula_thickness")]
+    rows += [(dose, f"s{row}", thickness, "3") for row, dose in enumerate(doses.split())]
+    with (folder / "t.csv").open("w", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows(rows)
+    return folder
+
+
+@pytest.mark.parametrize("doses", ["777 998 999 9,917", "13 15 12,345 14,120", "101 112 98,125", "0 45,000 52,500"])
+@pytest.mark.parametrize(("separator", "mark", "other"), [",,.", "\t,.", ";.,"])
+def test_numbers_that_nothing_settles_are_refused_until_the_mark_is_given(tmp_path, doses, separator, mark, other):
+    with pytest.raises(DataError, match="Give them as numbers"):
+        Subjects.from_measures(np.ones((len(doses.split()), 2, 1)), covariates={"dose": doses.split()})
+    dataset = read(with_doses(tmp_path, doses.replace(",", mark), separator))
+    assert len(dataset.subjects) == len(doses.split())  # a column that nobody uses stops nothing
+    with pytest.raises(DataError, match=r"'dose' has numbers written like 1,301.* --decimal"):
+        dataset.populations(covariates=["dose"])
+    for decimal, meant in ((mark, "."), (other, "")):
+        values = read(tmp_path, decimal=decimal).column("dose").values()
+        assert list(map(float, values)) == list(map(float, doses.replace(",", meant).split()))
+
+
+@pytest.mark.parametrize(
+    ("doses", "separator", "thickness", "expected"),
+    [
+        ("0 45,000 -9,999", ",", "2.5", "0 45000"),
+        ("0 45.000", ";", "2,5", "0 45000"),
+        ("101 98.125", ";", "2.5", "101 98.125"),
+        ("101 98,125", "\t", "2,5", "101 98.125"),
+        ("1.523.400 987.654", "\t", "2", "1523400 987654"),
+        ("1,523,400 987,654", ";", "2", "1523400 987654"),
+    ],
+)
+def test_the_rest_of_a_file_settles_its_numbers(tmp_path, doses, separator, thickness, expected):
+    assert list(read(with_doses(tmp_path, doses, separator, thickness)).column("dose").values()) == expected.split()
+
+
+def test_ids_are_left_as_they_are(tmp_path):
+    ids = ["101", "102", "103", "1.001"]
     (tmp_path / "t.csv").write_text("id;lh_cuneus_area;lh_insula_area\n" + "".join(f"{who};700;800\n" for who in ids))
     (tmp_path / "p.csv").write_text("id;dose\n" + "".join(f"{who};{who}\n" for who in ids))
-    assert read(tmp_path).column("dose")["101.001"] == "101001"
-    assert read(tmp_path, decimal=".").column("dose")["101.001"] == "101.001"
+    assert read(tmp_path).column("dose")["1.001"] == "1001"
+    assert read(tmp_path, decimal=".").column("dose")["1.001"] == "1.001"
 
 
 def test_the_api_takes_numbers_as_they_are():
     subjects = Subjects.from_measures(np.ones((4, 2, 1)), covariates={"dose": [834, 500, 120, 1.301]})
     assert subjects.covariates == {"dose": ("834", "500", "120", "1.301")}
+    mixed = Subjects.from_measures(np.ones((3, 2, 1)), covariates={"dose": [834, 1.301, "1,301"]})
+    assert mixed.covariates == {"dose": ("834", "1.301", "1301")}
 
 
 def test_a_masked_value_is_missing():

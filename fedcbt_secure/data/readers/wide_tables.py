@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 from ...errors import DataError
 from ...text import listing, printable
 from ..atlases import ASEG, atlas_of
-from ..cells import clean, ungrouped
+from ..cells import clean
 from ..columns import Column, corner_of
 from ..id_columns import could_be_people, is_id_name, is_person_name, is_visit_name, may_name_ids, people_in, visits_in
 from ..join import Table
@@ -19,6 +19,7 @@ from ..names import name_key
 from ..options import Findings, ReadOptions
 from ..records import Record
 from ..subjects import MAX_SUBJECTS, check_limits, numbered
+from ..thousands import decimal_mark_in, settled
 from .numbers import GROUPED_MEASURES, decimal_mark, parse_numbers
 from .sheets import Sheet, is_summary
 
@@ -50,7 +51,7 @@ def read_wide(
     findings.ignored_columns.update(dict.fromkeys(sheet.header[place] for place in others if place not in id_places))
     scans = ids.tolist() if id_places else list(numbered("row", len(frame)))
     is_chosen = named_places(sheet.header, options.id_column)
-    details = _with_whole_numbers(_named(sheet, frame[others]), sheet, options)
+    details = _named(sheet, frame[others])
     people = [] if is_chosen or not id_places else people_in(details, details.columns[others.index(id_places[0])])
     visits = visits_in(details)
 
@@ -60,6 +61,8 @@ def read_wide(
 
     if atlas == ASEG:  # the structures may be outcomes too
         details = details.join(_named(sheet, sheet.frame().loc[frame.index, list(columns)]))
+    id_names = [*(sheet.header[place] for place in id_places), *filter(may_name_ids, details)]
+    details = _with_settled_marks(details, id_names, sheet, options)
     empty = Record(source=sheet.name, ids=scans, regions=(), views=(), values=np.empty(0), has_ids=bool(id_places))
     rows = replace(empty, people=people, visits=visits, atlas=atlas, details=details)
     records = []
@@ -108,13 +111,15 @@ def _has_numbers(cells: pd.DataFrame) -> pd.Series:
 
 def read_phenotypes(sheet: Sheet, options: ReadOptions) -> Table:
     frame = sheet.frame()
-    cells = _with_whole_numbers(_named(sheet, frame), sheet, options)
+    cells = _named(sheet, frame)
     if options.id_column and (places := named_places(sheet.header, options.id_column)):
-        return Table(sheet.name, cells.assign(**{options.id_column: _ids(frame, places)}), [options.id_column])
-    named = [name for name in cells if is_id_name(name)]
-    # Beside a counter such as REDCap's record_id, the study's own ids may be in a column such as study_id.
-    loosely = [] if any(map(is_person_name, named)) else list(filter(may_name_ids, cells))
-    return Table(sheet.name, cells, list(dict.fromkeys([*(named or cells.columns[:1]), *loosely])))
+        cells, ids = cells.assign(**{options.id_column: _ids(frame, places)}), [options.id_column]
+    else:
+        named = [name for name in cells if is_id_name(name)]
+        # Beside a counter such as REDCap's record_id, the study's own ids may be in a column such as study_id.
+        loosely = [] if any(map(is_person_name, named)) else list(filter(may_name_ids, cells))
+        ids = list(dict.fromkeys([*(named or cells.columns[:1]), *loosely]))
+    return Table(sheet.name, _with_settled_marks(cells, ids, sheet, options), ids)
 
 
 def _named(sheet: Sheet, frame: pd.DataFrame) -> pd.DataFrame:
@@ -128,14 +133,12 @@ def _named(sheet: Sheet, frame: pd.DataFrame) -> pd.DataFrame:
     return frame.set_axis(list(names), axis=1)
 
 
-def _with_whole_numbers(cells: pd.DataFrame, sheet: Sheet, options: ReadOptions) -> pd.DataFrame:
+def _with_settled_marks(cells: pd.DataFrame, ids: Collection[str], sheet: Sheet, options: ReadOptions) -> pd.DataFrame:
     """Thousands are told for each file and before any selection, so that neither changes how a cell is read."""
-    mark = "." if sheet.separator == ";" else ","
-    ids = {sheet.header[place] for place in (0, *named_places(sheet.header, options.id_column))}
-    for name, column in cells.items() if options.decimal != mark else ():
-        is_marked = name not in ids and not may_name_ids(name) and mark in "".join(column.dropna())
-        if is_marked and (whole := ungrouped(column.unique(), mark)):
-            cells[name] = column.map(whole).fillna(column)
+    of_file = decimal_mark_in(cell for row in sheet.rows(40) for cell in row)
+    for name in (name for name in cells if name not in ids):
+        if rewritten := settled(cells[name].dropna().tolist(), sheet.separator, of_file, options.decimal):
+            cells[name] = cells[name].map(rewritten).fillna(cells[name])
     return cells
 
 
