@@ -9,14 +9,14 @@ import numpy as np
 from ..core.batches import Batch, Own
 from ..core.plan import Release
 from ..core.queries import Array, Context, Outer, OwnSum, Run, Total, TotalOfOwnSums
-from ..learning.regression import clipped
+from ..learning.regression import clipped, whitening
 from .factors import Level
 from .least_squares import Design, Regression
 
 _SURE = 1.5
 _BEARABLE_NOISE, _WIDEST_CUT = 0.1, 3
-_WITH_LEVELS = 0.15  # of a number's variance: where the levels explain more, their part is watched too
-_NO_VARIANCE = 1e-9  # the levels' parts of several numbers can be one direction
+_WITH_LEVELS = 0.2  # a squared canonical correlation of numbers and levels
+_NO_VARIANCE = 1e-9
 _NAMED = 0.3  # of the largest part in a direction
 
 
@@ -70,12 +70,14 @@ def least_seen(design: Design, context: Context) -> Run[tuple[float, list[str]]]
 
 
 def _watched(covariance: Array, columns: list[int], is_of_levels: Array) -> Array:
-    """[p, k] that gives the numbers with a variance of 1, and what the levels say of those that go with them."""
-    alone = np.eye(len(covariance))[:, columns] / np.diag(covariance)[columns] ** 0.5
-    fitted = np.zeros_like(alone)
-    fitted[is_of_levels] = np.linalg.pinv(covariance[is_of_levels][:, is_of_levels]) @ covariance[is_of_levels] @ alone
-    explained = (fitted * (covariance @ fitted)).sum(axis=0)
-    return np.hstack([alone, fitted[:, explained > _WITH_LEVELS]])
+    """[p, k] that gives the whitened numbers, and the levels' fit of them where it is close."""
+    white = np.eye(len(covariance))[:, columns] @ whitening(covariance[columns][:, columns], _NO_VARIANCE)
+    fitted = np.zeros_like(white)
+    fitted[is_of_levels] = np.linalg.pinv(covariance[is_of_levels][:, is_of_levels]) @ covariance[is_of_levels] @ white
+    explained, mixes = np.linalg.eigh(fitted.T @ covariance @ fitted)
+    close = mixes[:, explained > _WITH_LEVELS]
+    # Not the residual alone: a fit to noise would lend the levels' variance to a number that has none.
+    return np.hstack([white, fitted @ close @ close.T]) if close.size else white
 
 
 def _first_columns(regression: Regression) -> dict[str, int]:

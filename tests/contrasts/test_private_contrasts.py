@@ -174,8 +174,8 @@ def test_measures_that_one_group_mostly_lacks_give_no_finding():
         is_missing = random.random((len(site), 34)) < 0.7 * np.outer(is_case, np.arange(34) < 8)
         return ages, np.where(is_missing, np.nan, (ages[:, None] - 50) / 7)
 
-    tables = [rehearsed(with_ages([225] * 4, seed, drawn), covariates=["age"], epsilon=8) for seed in range(5)]
-    assert np.mean([table["p"][:8] < 0.05 for table in tables]) < 0.12
+    tables = [rehearsed(with_ages([225] * 4, seed, drawn), covariates=["age"], epsilon=8) for seed in range(20)]
+    assert np.mean([table["p"][:8] < 0.05 for table in tables]) < 0.1
 
 
 def with_rare_women(seed):
@@ -283,6 +283,20 @@ def with_waves(seed):
 
 def test_a_number_that_a_category_nearly_sets_gives_no_finding():
     tables = [rehearsed(with_waves(seed), covariates=["age", "wave"], epsilon=8) for seed in range(5)]
+    assert sum((table["q"] < 0.05).any() for table in tables) <= 1
+
+
+def test_a_difference_of_numbers_that_a_category_nearly_sets_gives_no_finding():
+    def drawn(seed):
+        random, site = np.random.default_rng(seed), np.arange(900) // 150
+        is_case, is_late, first = random.random(900) < 0.5, random.random(900) < 0.5, random.uniform(20, 60, 900)
+        own = random.normal(size=900) + 0.75 * is_case
+        values = np.linspace(2, 3, 34) + 0.12 * (random.normal(size=(900, 34)) + 0.6 * own[:, None])
+        ages = {"first": first, "second": first + 2 + 4 * is_late + 0.1 * own, "wave": np.where(is_late, "b", "a")}
+        everyone = Subjects.from_measures(values[..., None], covariates=ages)
+        return {f"site-{at}": grouped(everyone.take(site == at), is_case[site == at]) for at in range(6)}
+
+    tables = [rehearsed(drawn(seed), covariates=["first", "second", "wave"], epsilon=8) for seed in range(5)]
     assert sum((table["q"] < 0.05).any() for table in tables) <= 1
 
 
