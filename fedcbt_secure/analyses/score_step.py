@@ -112,7 +112,7 @@ class ScoreStep:
         self._spreads = np.sqrt(np.maximum(fit.sums.variances, 1e-8))
 
     def run(self, seen: float) -> Run[Estimates]:
-        """`seen` is the least share of its variance that a number has shown."""
+        """`seen` is the least share of its variance that any mix of the numbers has shown."""
         fit, q, count = self._fit, len(self._matrix), len(self._sizes)
         weights, leftover, site_noise = yield from self._weights(max(seen, LEAST_SEEN))
 

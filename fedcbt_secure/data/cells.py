@@ -8,6 +8,7 @@ MISSING = frozenset({"na", "n/a", "n.a.", "nan", "-nan", "null", "-", "--", "\u2
 NO_VALUE = frozenset({"-9999", "-999", "inf", "-inf"})
 # What separates the values in one cell: of rows that a scan fits alike, and of scans that are averaged.
 EITHER, AVERAGED = "\x1e", "\x1f"
+OTHER_MARK = {".": ",", ",": "."}
 _QUOTING = re.compile(r'^="(.*)"$|^\'')
 # One dot or comma alone is a decimal mark here: `thousands` has seen to the others.
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' \u2019])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")

@@ -8,21 +8,28 @@ from collections.abc import Collection, Iterable
 
 from ..errors import DataError
 from ..text import printable
-from .cells import number_in
-
-_OTHER = {".": ",", ",": "."}
+from .cells import OTHER_MARK, number_in
 
 
 def _cells_like(pattern: str) -> dict[str, re.Pattern[str]]:
     """For each mark M, with O as the other. It finds whole lines, whatever their sign, quotes and padding."""
     line = rf"^[^\w\n.,]*(?:{pattern})[^\w\n.,]*$"
-    return {mark: re.compile(line.replace("M", f"[{mark}]").replace("O", f"[{_OTHER[mark]}]"), re.M) for mark in ".,"}
+    return {
+        mark: re.compile(line.replace("M", f"[{mark}]").replace("O", f"[{other}]"), re.M)
+        for mark, other in OTHER_MARK.items()
+    }
 
 
 _DOUBTFUL = _cells_like(r"[1-9]\d{0,2}M\d{3}")
 _DECIMAL = _cells_like(r"\d+M(?:\d\d?|\d{4,})|(?:0?|\d{4,}|\d+(?:O\d{3})+)M\d+")
 _GROUPING = _cells_like(r"[1-9]\d{0,2}(?:M\d{3})+(?:M\d{3}|O\d+)")
 _CODE = re.compile(r"(\d)\1\1|99\d")  # for 'missing'
+
+
+def doubtful_marks(cells: Iterable[str]) -> list[str]:
+    """The marks that some cell has where either meaning would fit."""
+    text = "\n".join(cells)
+    return [mark for mark in ".," if mark in text and _DOUBTFUL[mark].search(text)]
 
 
 def decimal_mark_in(cells: Iterable[str]) -> str | None:
@@ -37,7 +44,7 @@ def settled(
 ) -> dict[str, str]:
     """The cells to rewrite. The column's own evidence comes first, then the `declared` mark, and then its file's."""
     text, usual, rewritten = "\n".join(column), "," if separator == ";" else ".", dict[str, str]()
-    for mark in (mark for mark in ".," if mark in text and _DOUBTFUL[mark].search(text)):
+    for mark in doubtful_marks(column):
         is_expected = mark == usual and (separator == "," or (of_file or declared or mark) == mark)
         if _DECIMAL[mark].search(text):
             meant = "."
@@ -57,7 +64,7 @@ def settled(
 
 
 def refuse_unsettled(cells: Iterable[str], what: str, mend: str) -> None:
-    if _DOUBTFUL[","].search("\n".join(cells)):
+    if "," in doubtful_marks(cells):
         raise DataError(
             f"{printable(what)} has numbers written like 1,301 or 1.301, and nothing shows whether that is a decimal "
             f"mark or a thousands separator. {mend}"

@@ -9,11 +9,10 @@ import pandas as pd
 
 from ...errors import DataError
 from ...text import printable
-from ..cells import clean
+from ..cells import OTHER_MARK, clean
 
 # Only these measures reach the thousands, so only in them can '2,684' be a grouped whole number.
 GROUPED_MEASURES = frozenset({"area", "volume", "numvert"})
-_OTHER_MARK = {".": ",", ",": "."}
 
 
 def decimal_mark(cells: Iterable[tuple[str, bool]], table: str) -> str:
@@ -31,12 +30,12 @@ def decimal_mark(cells: Iterable[tuple[str, bool]], table: str) -> str:
             "Say which character is the decimal mark with --decimal . or --decimal ,"
         )
     # Beside areas such as 909, an area of '2.684' can only be 2684.
-    return _OTHER_MARK[doubtful[-4]] if doubtful else "."
+    return OTHER_MARK[doubtful[-4]] if doubtful else "."
 
 
 def parse_numbers(cells: pd.Series, decimal: str, is_large: bool, where: str) -> np.ndarray:
     """A column that pandas could not read as numbers. Missing cells give NaN."""
-    mark, grouping = re.escape(decimal), f"[{re.escape(_OTHER_MARK[decimal])}' \xa0\u202f\u2019]"
+    mark, grouping = re.escape(decimal), f"[{re.escape(OTHER_MARK[decimal])}' \xa0\u202f\u2019]"
     whole = rf"\d{{1,3}}(?:{grouping}\d{{3}})+|\d*" if is_large else r"\d*"
     number = re.compile(rf"[-+]?(?:{whole})(?:{mark}\d*)?(?:[eE][-+]?\d+)?")
     numbers = pd.to_numeric(cells, errors="coerce") if decimal == "." else pd.Series(np.nan, cells.index)

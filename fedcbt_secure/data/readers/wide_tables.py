@@ -19,7 +19,7 @@ from ..names import name_key
 from ..options import Findings, ReadOptions
 from ..records import Record
 from ..subjects import MAX_SUBJECTS, check_limits, numbered
-from ..thousands import decimal_mark_in, settled
+from ..thousands import decimal_mark_in, doubtful_marks, settled
 from .numbers import GROUPED_MEASURES, decimal_mark, parse_numbers
 from .sheets import Sheet, is_summary
 
@@ -135,9 +135,11 @@ def _named(sheet: Sheet, frame: pd.DataFrame) -> pd.DataFrame:
 
 def _with_settled_marks(cells: pd.DataFrame, ids: Collection[str], sheet: Sheet, options: ReadOptions) -> pd.DataFrame:
     """Thousands are told for each file and before any selection, so that neither changes how a cell is read."""
-    of_file = decimal_mark_in(cell for row in sheet.rows(40) for cell in row)
-    for name in (name for name in cells if name not in ids):
-        if rewritten := settled(cells[name].dropna().tolist(), sheet.separator, of_file, options.decimal):
+    distinct = {name: set(cells[name].dropna().tolist()) for name in cells if name not in ids}
+    doubtful = [name for name, column in distinct.items() if doubtful_marks(column)]
+    of_file = decimal_mark_in(cell for row in sheet.rows(40) for cell in row) if doubtful else None
+    for name in doubtful:
+        if rewritten := settled(distinct[name], sheet.separator, of_file, options.decimal):
             cells[name] = cells[name].map(rewritten).fillna(cells[name])
     return cells
 
